@@ -1,0 +1,1 @@
+"""What is estimated: data, formula, family and penalty."""

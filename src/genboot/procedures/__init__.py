@@ -1,0 +1,1 @@
+"""One file per procedure, and the runner they share."""

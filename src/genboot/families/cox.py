@@ -1,0 +1,69 @@
+"""The Cox model's options and response. Its likelihood needs risk sets: see solvers.smooth.cox."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, listed
+from genboot.families.base import Family, read_events, refuse_values
+from genboot.limits import require_choice
+
+
+@dataclass(frozen=True)
+class Cox(Family):
+    """Proportional hazards, for a formula `time + event ~ x`.
+
+    Args:
+        ties: "efron" or "breslow".
+        strata: A column name or a label per row. Each stratum has its own baseline hazard.
+    """
+
+    ties: str = "efron"
+    strata: Any = field(default=None, compare=False, repr=False)
+
+    name = "cox"
+    can_diverge = True
+
+    def __post_init__(self) -> None:
+        require_choice("ties", self.ties, ("efron", "breslow"))
+
+    def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
+        if columns.shape[1] != 2:
+            raise GenbootError(
+                "A Cox model needs a time and an event column: 'time + event ~ x', or y of "
+                "shape (n, 2)."
+            )
+        time, event = columns.iloc[:, 0], columns.iloc[:, 1]
+        if not pd.api.types.is_numeric_dtype(time):
+            raise GenbootError(f"The time column {time.name!r} must be numeric, and come first.")
+        times = time.to_numpy(dtype=float)
+        refuse_values(times < 0, times, str(time.name), "Survival times cannot be negative")
+        values = event.unique()
+        if len(values) > 2:
+            raise GenbootError(
+                f"The event column {event.name!r} must be two-valued, but it has {len(values)} "
+                f"values: {listed(values)}. The time comes first: 'time + event ~ x'."
+            )
+        if len(values) == 1 and values[0] in (0, 1):
+            events, label = event.to_numpy(dtype=float), f"{event.name} = 1"
+        elif len(values) == 1:
+            raise GenbootError(
+                f"Every row of the event column {event.name!r} is {str(values[0])!r}. If there "
+                "are no events, nothing can be estimated; if all are events, code them as 1."
+            )
+        else:
+            events, label = read_events(event)
+        return np.column_stack([times, events]), label
+
+    def check_response(self, y: Array, name: str) -> None:
+        if not y[:, 1].any():
+            raise GenbootError(f"There are no events in {name!r}: every row is censored.")
+
+    def outcomes(self, y: Array) -> list[Array]:
+        return [y[:, 1] > 0]
+
+    def mean(self, linear: Array) -> Array:
+        return np.exp(linear)

@@ -1,0 +1,53 @@
+"""A loss that the user writes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import isnan, prod
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.families.base import Family
+
+
+@dataclass(frozen=True)
+class CustomLoss(Family, register=False):
+    """A per-row loss in `jax.numpy`, and how the flat coefficients map to its parameters.
+
+    Attributes:
+        layout: The name and shape of each parameter, or None if the loss takes a plain vector.
+    """
+
+    function: Callable[..., Any]
+    layout: tuple[tuple[str, tuple[int, ...]], ...] | None
+    takes_eta: bool
+    default_eta: float = field(compare=False)
+
+    name = "custom"
+    can_diverge = True
+
+    @property
+    def eta(self) -> float:
+        return self.default_eta
+
+    def check_eta(self, eta: Array) -> None:
+        if isnan(self.default_eta):
+            raise GenbootError("This loss has no eta. Pass eta= to Model.from_loss to give it one.")
+        if not np.isfinite(eta).all():
+            raise GenbootError("eta must be finite.")
+
+    def unpack(self, theta: Any) -> Any:
+        """Shape flat coefficients as the user's `init` was."""
+        if self.layout is None:
+            return theta
+        parameters, start = {}, 0
+        for name, shape in self.layout:
+            parameters[name] = theta[start : start + prod(shape)].reshape(shape)
+            start += prod(shape)
+        return parameters
+
+    def row_loss(self, theta: Any, row: dict[str, Any], eta: Any) -> Any:
+        """One row's loss at flat coefficients."""
+        return self.function(self.unpack(theta), row, *([eta] if self.takes_eta else []))

@@ -1,0 +1,101 @@
+"""Generalised linear models. Each loss is the negative log-likelihood, less its constants."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.families.base import LinearFamily, refuse_values
+
+
+@dataclass(frozen=True)
+class Gaussian(LinearFamily):
+    """Least squares."""
+
+    name = "gaussian"
+    location = True
+    quadratic = True
+
+    def loss(self, linear: Any, y: Any, eta: Any) -> Any:
+        return (y - linear) ** 2 / 2
+
+
+@dataclass(frozen=True)
+class Binomial(LinearFamily):
+    """Logistic regression, for events or proportions."""
+
+    name = "binomial"
+    can_diverge = True
+
+    def loss(self, linear: Any, y: Any, eta: Any) -> Any:
+        # Unlike logaddexp, this keeps its digits in both tails and its gradient needs no logarithm.
+        xp = linear.__array_namespace__()
+        positive = linear > 0
+        tail = xp.log1p(xp.exp(xp.where(positive, -linear, linear)))
+        return xp.where(positive, 1 - y, -y) * linear + tail
+
+    def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
+        y, event = super().read_response(columns)
+        low, high = y.min(), y.max()
+        if event is None and low < high and ((y == low) | (y == high)).all():
+            if low >= 0 and high <= 1 and (low, high) != (0, 1):
+                return y, None  # proportions that happen to take two values
+            return (y == high).astype(float), f"{columns.columns[0]} = {high:g}"
+        return y, event
+
+    def check_response(self, y: Array, name: str) -> None:
+        rule = "A binomial response must be two-valued, or proportions from 0 to 1"
+        refuse_values((y < 0) | (y > 1), y, name, rule)
+
+    def outcomes(self, y: Array) -> list[Array]:
+        return [y > 0, y < 1]
+
+    def start(self, y: Array) -> Array:
+        return np.log((y + 0.25) / (1.25 - y))
+
+    def mean(self, linear: Array) -> Array:
+        return np.exp(-np.logaddexp(0, -linear))
+
+
+@dataclass(frozen=True)
+class Poisson(LinearFamily):
+    """Counts, with the log link."""
+
+    name = "poisson"
+    can_diverge = True
+
+    def loss(self, linear: Any, y: Any, eta: Any) -> Any:
+        return linear.__array_namespace__().exp(linear) - y * linear
+
+    def check_response(self, y: Array, name: str) -> None:
+        refuse_values(y < 0, y, name, "A Poisson response cannot be negative")
+
+    def outcomes(self, y: Array) -> list[Array]:
+        return [y > 0]
+
+    def start(self, y: Array) -> Array:
+        return np.log(y + y.mean() / 4)
+
+    def mean(self, linear: Array) -> Array:
+        return np.exp(linear)
+
+
+@dataclass(frozen=True)
+class Gamma(LinearFamily):
+    """Positive amounts, with the log link."""
+
+    name = "gamma"
+
+    def loss(self, linear: Any, y: Any, eta: Any) -> Any:
+        return y * linear.__array_namespace__().exp(-linear) + linear
+
+    def check_response(self, y: Array, name: str) -> None:
+        refuse_values(y <= 0, y, name, "A gamma response must be positive")
+
+    def start(self, y: Array) -> Array:
+        return np.log(y + y.mean() / 4)
+
+    def mean(self, linear: Array) -> Array:
+        return np.exp(linear)

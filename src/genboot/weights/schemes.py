@@ -1,0 +1,192 @@
+"""The ways of drawing weights. A subclass of `Scheme` with a `name` is one that users can ask for.
+
+Within strata every scheme keeps each stratum's total, and gives a weighted total the variance
+`n_h / (n_h − 1)` times the stratum's sum of squares.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.limits import require_count
+from genboot.weights.units import Units
+
+SCHEMES: dict[str, type["Scheme"]] = {}
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A distribution of weights with mean 1."""
+
+    name: ClassVar[str]
+    skewness: ClassVar[float | None] = 1.0  # None where BCa's theory does not hold
+    nests: ClassVar[bool] = False
+    drops_units: ClassVar[bool] = True
+    exchangeable: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        SCHEMES[cls.name] = cls
+
+    def check(self, units: Units) -> None:
+        """Refuse a sampling design that the scheme cannot serve."""
+
+    def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        """Return (size, U) total weights, with mean `units.copies`."""
+        raise NotImplementedError
+
+    def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
+        """Return (size, U) total weights with mean `outer`, for a scheme that nests."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Multinomial(Scheme):
+    """The classical bootstrap."""
+
+    name = "multinomial"
+    nests = True
+
+    def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        return self._resample(rng, units, size, units.copies, units.sizes)
+
+    def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
+        present = np.rint(outer / units.inflation).astype(np.int64)
+        return self._resample(rng, units, size, present, units.sizes - units.stratified)
+
+    def _resample(
+        self, rng: np.random.Generator, units: Units, size: int, present: Array, totals: Array
+    ) -> Array:
+        from genboot.weights.counts import draw_counts
+
+        fewer = int(units.stratified)
+        if totals.sum() <= 16 * units.count:
+            counts = np.empty((size, units.count), np.float32)
+            draw_counts(
+                np.uint64(rng.bit_generator.random_raw()), present, units.bounds, fewer, counts
+            )
+        else:  # large frequencies: the cost follows the table, not the individuals
+            counts = np.hstack(
+                [
+                    rng.multinomial(total - fewer, present[first:last] / total, size)
+                    for total, (first, last) in zip(totals, pairwise(units.bounds), strict=True)
+                ]
+            )
+        return counts * (units.sizes / (totals - 1))[units.stratum] if fewer else counts
+
+
+@dataclass(frozen=True)
+class Dirichlet(Scheme):
+    """The Bayesian and weighted likelihood bootstraps."""
+
+    name = "dirichlet"
+    skewness = 2.0
+    nests = True
+    drops_units = False
+
+    def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        if units.stratified or units.repeated:
+            return self.draw_inner(rng, units, size, units.copies)
+        weights = rng.standard_exponential((size, units.count), np.float32)
+        weights += np.float32(2**-25)  # float32 rounds one draw in ten million to zero
+        weights *= units.count / weights.sum(axis=1, keepdims=True)
+        return weights
+
+    def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
+        sizes = units.sizes[units.stratum]
+        shape = outer * (sizes - 2) / sizes if units.stratified else outer
+        weights = rng.standard_gamma(shape, (size, units.count))
+        if units.stratified and units.sizes.min() == 2:
+            # Only (2, 0) and (0, 2) give two units the variance that they need.
+            weights = np.where(sizes == 2, Multinomial().draw(rng, units, size), weights)
+        scale = units.sizes / units.stratum_totals(weights)
+        weights *= scale[:, units.stratum] if units.stratified else scale
+        return weights
+
+
+@dataclass(frozen=True)
+class Poisson(Scheme):
+    """Independent Poisson counts. Held to each stratum's total, they are multinomial."""
+
+    name = "poisson"
+
+    def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        if units.stratified:
+            return Multinomial().draw(rng, units, size)
+        return rng.poisson(units.copies if units.repeated else 1.0, (size, units.count))
+
+
+@dataclass(frozen=True)
+class Mammen(Scheme):
+    """Two positive values, with mean, variance and skewness 1."""
+
+    name = "mammen"
+    drops_units = False
+
+    def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        share: Array = np.array((5 - 5**0.5) / 10)
+        if units.stratified:
+            quotas = np.maximum(1, np.rint(share * units.sizes)).astype(np.int64)
+            n_high = self._fill_quotas(rng, units, size, quotas)
+            share = (quotas / units.sizes)[units.stratum]
+        elif units.repeated:
+            n_high = rng.binomial(units.copies, share, (size, units.count))
+        else:
+            n_high = rng.random((size, units.count), np.float32) < share
+        low, high = 1 - np.sqrt(share / (1 - share)), 1 + np.sqrt((1 - share) / share)
+        return low * units.copies + (high - low) * n_high
+
+    def _fill_quotas(
+        self, rng: np.random.Generator, units: Units, size: int, quotas: Array
+    ) -> Array:
+        """Give the high value to `quotas[h]` individuals of stratum h, chosen at random."""
+        if units.repeated:
+            return np.hstack(
+                [
+                    rng.multivariate_hypergeometric(units.copies[first:last], quota, size)
+                    for quota, (first, last) in zip(quotas, pairwise(units.bounds), strict=True)
+                ]
+            )
+        shuffled = np.argsort(units.stratum + rng.random((size, units.count)), axis=1)
+        return shuffled < (units.bounds[:-1] + quotas)[units.stratum]
+
+
+@dataclass(frozen=True)
+class MovingBlock(Scheme):
+    """Runs of consecutive rows, for a time series in time order.
+
+    The series wraps around, so that its first and last rows are drawn as often as the others.
+    With `cluster`, the runs are of whole clusters, in the order of their labels.
+
+    Args:
+        length: Rows in a run. By default the cube root of their number, rounded up.
+    """
+
+    length: int | None = None
+
+    name = "moving-block"
+    skewness = None
+    exchangeable = False
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            require_count("The block length", self.length, 1)
+
+    def check(self, units: Units) -> None:
+        if units.stratified or units.repeated:
+            raise GenbootError("Moving blocks do not work with resample_within or frequencies.")
+        if self.length is not None and 2 * self.length > units.count:
+            raise GenbootError(
+                f"Blocks of {self.length} need a series at least twice as long, not {units.count}."
+            )
+
+    def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        n = units.count
+        length = self.length or int(np.ceil(np.cbrt(n)))
+        starts = rng.integers(n, size=(size, -(-n // length), 1))
+        picks = (starts + np.arange(length)).reshape(size, -1)[:, :n] % n
+        picks += n * np.arange(size)[:, None]
+        return np.bincount(picks.ravel(), minlength=size * n).reshape(size, n)

@@ -1,0 +1,258 @@
+"""The elastic-net solver: chooses a kernel and reports how each solve ended."""
+
+from functools import cached_property
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.solvers.interface import Solutions, Status
+from genboot.solvers.path.failures import lost_directions
+from genboot.solvers.path.moments import moment_paths
+from genboot.solvers.path.newton import BINOMIAL, GAUSSIAN, POISSON
+from genboot.solvers.path.rows import row_paths
+
+_FAMILIES = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
+_TOLERANCE = 1e-9  # KKT residual on standardised columns, over the response's standard deviation
+_RIDGE_RATIO = 1e-3  # no λ zeroes a ridge fit, so its grid starts where this l1_ratio's would
+
+
+class PathSolver:
+    """Lasso, ridge and elastic-net fits over a grid of λ, for any weights.
+
+    Minimises `Σ w ℓ / Σ w + λ Σ factor · (l1_ratio · |b| + (1 − l1_ratio) · b² / 2)`, where b is a
+    coefficient, times its column's weighted standard deviation if `standardize` is set.
+
+    Args:
+        design: (n, p), with a column of ones first if `intercept` is set.
+        response: (n,), in [0, 1] for the binomial family.
+        base_weights: (n,), multiplied into every replicate's weights.
+        offset: (n,) or None.
+        family: "gaussian", "binomial" or "poisson".
+        intercept: Whether the first column is the intercept.
+        l1_ratio: 1 for the lasso, 0 for ridge.
+        factors: (p,) penalty factors, used as given; 0 leaves a term unpenalised.
+        standardize: Whether to scale the penalty by each column's spread under each weight vector.
+    """
+
+    def __init__(
+        self,
+        design: Array,
+        response: Array,
+        base_weights: Array,
+        offset: Array | None,
+        family: str,
+        intercept: bool,
+        l1_ratio: float,
+        factors: Array,
+        standardize: bool,
+    ) -> None:
+        # Fresh float64 copies give the kernels one signature, whatever the caller's flags.
+        self._design = np.asarray(design, float)
+        self._response = np.array(response, float)
+        self._offset = np.zeros(len(response)) if offset is None else np.array(offset, float)
+        if family == "gaussian":
+            self._response -= self._offset
+            self._offset[:] = 0.0
+        self._base_weights = np.asarray(base_weights, float)
+        self._family = family
+        self._intercept = bool(intercept)
+        self._l1_ratio = float(l1_ratio)
+        self._factors = np.array(factors, float)
+        self._standardize = bool(standardize)
+
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        """Fit each row of `weights` at each λ of `grid`, in any order. `start` is not used."""
+        return self._solve(weights, grid, None, None)
+
+    def solve_folds(self, weights: Array, folds: Array, grid: Array) -> Solutions:
+        """Fit each row of `weights` once for each fold, with that fold's rows left out.
+
+        Args:
+            weights: (B, n). Every fold must leave some weight outside it.
+            folds: (n,), each row's fold, from 0 to F − 1.
+            grid: (K,) values of λ.
+
+        Returns:
+            B · F solves; replicate b without fold f is at b · F + f.
+        """
+        return self._solve(weights, grid, folds, None)
+
+    def solve_until(self, weights: Array, grid: Array, most: int) -> Solutions:
+        """Like `solve`, but a path stands still once `most` penalised terms have entered.
+
+        Where one step of the grid would let in too many, the path stops inside that step. Terms
+        that enter at the very same λ and would pass the limit all stay out.
+        """
+        return self._solve(weights, grid, None, most)
+
+    def largest_lambda(self, weights: Array) -> float:
+        """The smallest λ at which every penalised term is zero under the (n,) `weights`."""
+        free = self._factors == 0
+        predictor = self._offset
+        if free.any():
+            unpenalised = PathSolver(
+                self._design[:, free],
+                self._response,
+                self._base_weights,
+                self._offset,
+                self._family,
+                self._intercept,
+                1.0,
+                self._factors[free],
+                False,
+            )
+            fit = unpenalised.solve(weights[None], np.ones(1)).coefficients[0, 0]
+            predictor = predictor + self._design[:, free] @ fit
+        share = weights * self._base_weights
+        share = share / share.sum()
+        origin = self._design[np.argmax(share)]
+        columns = self._design - origin
+        mean = share @ columns
+        columns -= mean
+        residual = share * (self._response - self._mean(predictor))
+        pull = residual @ columns + (0.0 if self._intercept else residual.sum() * (origin + mean))
+        unit = self._factors * max(self._l1_ratio, _RIDGE_RATIO)
+        if self._standardize:
+            unit = unit * np.sqrt(np.einsum("i,ij,ij->j", share, columns, columns))
+        # The margin keeps rounding from letting the first term in.
+        return float(np.max(np.abs(pull[unit > 0]) / unit[unit > 0], initial=0.0) * (1 + 1e-8))
+
+    @cached_property
+    def _columns(self) -> Array:
+        return np.array(self._design.T, order="C")
+
+    @cached_property
+    def _shifted(self) -> tuple[Array, Array]:
+        """The `data` and `shift` of the moment kernels."""
+        n, p = self._design.shape
+        first = int(self._intercept)
+        data = np.empty((p - first + 2, n))
+        data[0], data[1:-1], data[-1] = 1.0, self._design[:, first:].T, self._response
+        rows = np.flatnonzero(self._base_weights)
+        sample = np.sort(data[:, rows[:: 1 + len(rows) // 32]], axis=1)
+        shift = sample[:, sample.shape[1] // 2].copy()
+        shift[0] = 0.0
+        data -= shift[:, None]
+        return data, shift
+
+    def _solve(
+        self, weights: Array, grid: Array, folds: Array | None, most: int | None
+    ) -> Solutions:
+        n, p = self._design.shape
+        weights = np.multiply(weights, self._base_weights, order="C")
+        grid = np.asarray(grid, float)
+        order = np.argsort(-grid, kind="stable")
+        grid = grid[order]
+        n_folds = 1 if folds is None else int(folds.max()) + 1
+        coefficients: Array = np.empty((len(weights), n_folds, len(grid), p))
+        converged: Array = np.empty(coefficients.shape[:3], bool)
+        settings = (self._intercept, self._standardize, self._l1_ratio, self._factors, grid)
+
+        # Cross products pay when they are small, or when a long path or many folds share them.
+        limit = min(n, 600) if len(grid) * n_folds > 5 else min(n, 150)
+        if self._family == "gaussian" and most is None and p <= max(limit, 64):
+            if folds is None:
+                rows, bounds = np.arange(n), np.zeros(2, np.int64)
+            else:
+                rows = np.argsort(folds, kind="stable")
+                bounds = np.searchsorted(folds[rows], np.arange(n_folds + 1))
+            moment_paths(
+                *self._shifted,
+                weights,
+                rows,
+                bounds,
+                *settings,
+                _TOLERANCE,
+                coefficients,
+                converged,
+            )
+        else:
+            data = (self._columns, self._response, self._offset)
+            stop = (_TOLERANCE, p + 1 if most is None else int(most))
+            family = _FAMILIES[self._family]
+            if folds is None:
+                outputs = (coefficients[:, 0].reshape(-1, len(grid), p), converged[:, 0])
+                row_paths(*data, weights, family, *settings, *stop, *outputs)
+            else:
+                for b, fold in np.ndindex(len(weights), n_folds):
+                    outputs = (coefficients[b, fold : fold + 1], converged[b, fold : fold + 1])
+                    training = weights[b : b + 1] * (folds != fold)
+                    row_paths(*data, training, family, *settings, *stop, *outputs)
+
+        coefficients = coefficients.reshape(-1, len(grid), p)
+        converged = converged.reshape(-1, len(grid))
+        status = np.where(converged, np.int8(Status.SOLVED), np.int8(Status.UNCONVERGED))
+        coefficients[~converged] = 0.0
+        found = self._diagnose(weights, folds, grid, coefficients, status)
+        if np.any(order[1:] < order[:-1]):
+            back = np.argsort(order)
+            coefficients, status = coefficients[:, back], status[:, back]
+        directions = [found[b, grid[k] == 0] for b, k in _partial(status, order)]
+        return Solutions(coefficients, status, np.array(directions).reshape(-1, 3, p))
+
+    def _diagnose(
+        self, weights: Array, folds: Array | None, grid: Array, coefficients: Array, status: Array
+    ) -> dict[tuple[int, bool], Array]:
+        """Mark PARTIAL solves in `status`; return their directions by solve and by whether λ is 0.
+
+        A penalty bounds its terms, so what fails is the same at every positive λ.
+        """
+        found = {}
+        n_folds = len(status) // max(len(weights), 1)
+        for at_zero in (False, True):
+            span = (grid == 0) == at_zero
+            free = (self._factors == 0) | at_zero
+            if not span.any() or not free.any():
+                continue
+            only_intercept = self._intercept and free.sum() == 1
+            if only_intercept and self._family == "gaussian":
+                continue
+            for index in range(len(status)):
+                solved = span & (status[index] == Status.SOLVED)
+                if not solved.any():
+                    continue
+                row = weights[index // n_folds]
+                row = row if folds is None else row * (folds != index % n_folds)
+                if only_intercept and np.ptp(self._response[row > 0]) > 0:
+                    continue
+                directions = self._directions(row, free, coefficients[index, solved.argmax()])
+                if directions is not None:
+                    found[index, at_zero] = directions
+                    status[index, solved] = Status.PARTIAL
+        return found
+
+    def _directions(self, weights: Array, free: Array, coefficients: Array) -> Array | None:
+        y, present = self._response, weights > 0
+        if self._standardize and self._factors[free].any():
+            # A penalised column that is constant gets 0, even at λ = 0.
+            free = free & ((self._factors == 0) | (np.ptp(self._design[present], axis=0) > 0))
+            if not free.any():
+                return None
+        if self._family == "gaussian":
+            pushed, unit = np.zeros(len(y)), y.std() or 1.0
+        else:
+            binomial = self._family == "binomial"
+            variance = y.mean() * (1 - binomial * y.mean()) or 1.0
+            gap = np.abs(y - self._mean(self._design @ coefficients + self._offset))
+            close = gap * np.minimum(weights / weights[present].mean(), 1) < 1e-3 * variance
+            pushed, unit = close * (1.0 * (binomial & (y == 1)) - (y == 0)), variance**-0.5
+        found = lost_directions(
+            self._design[:, free], present, pushed, coefficients[free], self._intercept
+        )
+        if found is None:
+            return None
+        directions = np.zeros((3, len(free)))
+        directions[:, free] = found * unit
+        return directions
+
+    def _mean(self, predictor: Array) -> Array:
+        if self._family == "gaussian":
+            return predictor
+        odds = np.exp(np.minimum(predictor, 200.0))
+        return odds / (1 + odds) if self._family == "binomial" else odds
+
+
+def _partial(status: Array, order: Array) -> list[tuple[int, int]]:
+    """Each PARTIAL solve's replicate and position in the sorted grid, in row-major order."""
+    replicates, positions = np.nonzero(status == Status.PARTIAL)
+    return list(zip(replicates, np.argsort(order)[positions], strict=True))

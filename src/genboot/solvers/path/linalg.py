@@ -20,6 +20,8 @@ kernel = njit(**_OPTIONS | {"no_cpython_wrapper": True})
 
 # Numba checks signed indices for wraparound, which stops a loop from vectorising.
 unsigned = np.uint64
+# Numba compiles a function once more for each bare literal that reaches it.
+integer: Any = np.int64
 
 CHUNK = 256  # rows whose cross products are taken together, to stay in cache
 

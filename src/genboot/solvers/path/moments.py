@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.path.linalg import add_rows, cross_products, entry_point, kernel
+from genboot.solvers.path.linalg import add_rows, cross_products, entry_point, integer, kernel
 from genboot.solvers.path.quadratic import active_set, violation
 
 _CONSTANT = 1e-13  # a variance this small beside the mean square is rounding error
@@ -39,7 +39,7 @@ def moment_paths(
     width, n = data.shape
     every, rows = np.arange(width), np.empty(n, np.int64)
     total, training = np.empty((width, width)), np.empty((width, width))
-    zero = np.int64(0)  # a literal would compile its callees a second time
+    zero = integer(0)
     for b in range(len(weights)):
         count = _present(weights[b], order, zero, n, rows, zero)
         cross_products(total, data, every, width, weights[b], rows, count)
@@ -220,12 +220,12 @@ def _finish(
     nonzero, values = np.empty(p + 1, np.int64), np.empty(p + 1)
     pull, l1_now, l2_now = np.empty(padded), np.empty(padded), np.empty(padded)
     for k in range(len(grid)):
-        point, size = path[k], np.int64(0)
+        point, size = path[k], integer(0)
         if k >= max(reached, 1):
             for j in range(padded):
                 point[j] = path[k - 1, j]
         for _ in range(20):
-            count = np.int64(0)
+            count = integer(0)
             for j in range(p):
                 nonzero[count], values[count] = j, -point[j]
                 count += point[j] != 0.0

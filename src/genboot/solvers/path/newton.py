@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.path.linalg import add_rows, cross_products, dot_rows, kernel
+from genboot.solvers.path.linalg import add_rows, cross_products, dot_rows, integer, kernel
 from genboot.solvers.path.quadratic import active_set, matrix_free, violation
 
 GAUSSIAN, BINOMIAL, POISSON = 0, 1, 2
@@ -182,7 +182,7 @@ def _refresh(problem: Problem, state: State, lam: float, settled: int) -> None:
     """Release the zeros among the first `settled` members, and renew the Hessian."""
     counts, members, hessian = state.counts, state.members, state.hessian
     kept = np.empty(counts[0], np.int64)
-    count, known = np.int64(0), 0
+    count, known = integer(0), 0
     for a in range(counts[0]):
         j = members[a]
         if a < settled and state.coefficients[j] == 0 and abs(state.pull[j]) < lam * problem.l1[j]:
@@ -199,7 +199,7 @@ def _refresh(problem: Problem, state: State, lam: float, settled: int) -> None:
             for b in range(known):
                 hessian[a, b] = hessian[kept[a], kept[b]]
     else:
-        m, known = len(state.curvature), int(count)
+        m, known = len(state.curvature), count
         cross_products(hessian, problem.columns, members, count, state.curvature, np.arange(m), m)
     counts[0], counts[1], counts[2], counts[3] = count, known, 0, 0
 
@@ -225,7 +225,7 @@ def _advance(problem: Problem, state: State, l1: Array, l2: Array, point: Array)
     """Step towards `point` as far as is sure to descend, and return the share of the way."""
     m, count = len(state.residual), state.counts[0]
     moving, moves = np.empty(count, np.int64), np.empty(count)
-    size, gain, ridge = np.int64(0), 0.0, 0.0
+    size, gain, ridge = integer(0), 0.0, 0.0
     for a in range(count):
         j = state.members[a]
         old = state.coefficients[j]

@@ -13,6 +13,7 @@ from genboot.solvers.path.linalg import (
     dot,
     dot_rows,
     drop_from_factor,
+    integer,
     kernel,
     solve_lower,
     solve_upper,
@@ -95,11 +96,11 @@ def active_set(
             step[a] = pull[active[a]] - l1[active[a]] * sign[active[a]]
         solve_lower(factor, size, step)
         solve_upper(factor, size, step)
-        length, blocked = 1.0, np.int64(-1)
+        length, blocked = 1.0, integer(-1)
         for a in range(size):
             j = active[a]
             if l1[j] > 0.0 and sign[j] * (point[j] + length * step[a]) < 0.0:
-                length, blocked = max(-point[j] / step[a], 0.0), np.int64(a)
+                length, blocked = max(-point[j] / step[a], 0.0), a
         for a in range(size):
             j = active[a]
             step[a] *= -length
@@ -150,7 +151,7 @@ def matrix_free(
     left, image = residual.copy(), np.empty(rows)
     face, face_columns = np.empty(count, np.int64), np.empty(count, np.int64)
     scaling = np.empty(count)
-    size = np.int64(0)
+    size = integer(0)
     for a in range(count):
         j, diagonal = members[a], 1e-100
         for i in range(rows):

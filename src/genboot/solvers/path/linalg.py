@@ -16,7 +16,7 @@ _OPTIONS: dict[str, Any] = {
 }
 entry_point = njit(cache=True, nogil=True, **_OPTIONS)
 # Called only from compiled code: without a wrapper for Python, these compile much sooner.
-kernel = njit(**_OPTIONS | {"no_cpython_wrapper": True})
+kernel = njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
 
 # Numba checks signed indices for wraparound, which stops a loop from vectorising.
 unsigned = np.uint64

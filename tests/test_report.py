@@ -1,4 +1,6 @@
 import io
+import json
+import re
 import subprocess
 import sys
 
@@ -9,6 +11,8 @@ import pytest
 
 from genboot.errors import GenbootError
 from genboot.report import progress
+from genboot.report.formats import as_csv, as_json
+from genboot.report.page import render_page
 from genboot.report.plots import plot_band, plot_draws, plot_training
 from genboot.report.summary import Summary
 
@@ -136,3 +140,25 @@ def test_summaries_and_silent_progress_load_nothing_heavy():
         "print({'tqdm', 'matplotlib', 'jax', 'jinja2'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"set()\n"
+
+
+def test_csv_keeps_formulas_inert_and_numbers_whole():
+    summary = summary_of(["=1+1", "-x", "a,b"], estimate=[-0.1 - 0.2, np.inf, np.nan])
+    assert as_csv(summary) == "term,estimate\n'=1+1,-0.30000000000000004\n'-x,inf\n\"a,b\",\n"
+
+
+def test_json_is_valid_with_infinite_and_missing_limits():
+    summary = summary_of(["a", "b"], lower=[-np.inf, np.nan], failed=[1, 2])
+    assert json.loads(as_json(summary), parse_constant=pytest.fail)["table"] == [
+        {"term": "a", "lower": "-Infinity", "failed": 1},
+        {"term": "b", "lower": None, "failed": 2},
+    ]
+
+
+def test_the_page_is_self_contained_and_keeps_names_as_text():
+    figure = plot_draws(np.zeros((5, 1)), ["<script>"], [0], [0], [0])
+    summary = summary_of(AWKWARD, estimate=np.ones(5))
+    page = render_page([summary], {"Draws": figure}, {"Seed": "42", "Command": "<script>"})
+    assert "<script" not in page
+    assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"]
+    assert all(text in page for text in ["&lt;script&gt;", ">42<", f"numpy {np.__version__}"])

@@ -1,6 +1,7 @@
 """Users' tables as pandas columns that a formula cannot misread."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ _DATE = (
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d\d(?:\d\d)?"
     rf"|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:,?[ T]\d\d?:.*)?"
 )
+_INVISIBLE = re.compile("[\x00\xad\u200b\u200e\u200f\u2060\ufeff]")
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIME_KINDS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 
@@ -172,7 +174,7 @@ def _declared_levels(column: pd.Series) -> pd.Series:
     if clash := _same_but_for_case(trimmed):
         warn(
             f"Column {column.name!r} has the levels {listed(trimmed[list(clash)])}, which differ "
-            "only in case. It is categorical, so they are kept apart."
+            "only in case or punctuation. It is categorical, so they are kept apart."
         )
     return pd.Series(pd.Categorical.from_codes(codes, trimmed, ordered=column.cat.ordered))
 
@@ -190,25 +192,29 @@ def _text(column: pd.Series, is_label: bool) -> pd.Series:
     if clash := _same_but_for_case(levels):
         first, second = (f"{levels[code]!r} in {_rows(column, codes == code)}" for code in clash)
         raise LevelCaseError(
-            f"Column {column.name!r} has levels that differ only in case: {first} and {second}. "
-            "Spell them alike or, if they really differ, make the column categorical."
+            f"Column {column.name!r} has levels that differ only in case or punctuation: "
+            f"{first} and {second}. Spell them alike or, if they really differ, make the column "
+            "categorical."
         )
     return pd.Series(np.append(levels, np.array([None]))[codes], dtype=object, copy=False)
 
 
 def _merge_padded(codes: Array, levels: pd.Index) -> tuple[Array, Array]:
     """Recode so that levels that look the same are one, and blank ones are missing (code -1)."""
-    trimmed = [
-        " ".join(unicodedata.normalize("NFC", str(x)).split()) or None for x in levels.tolist()
-    ]
+    trimmed = [_trimmed(str(level)) or None for level in levels.tolist()]
     merged, distinct = pd.factorize(np.array(trimmed, dtype=object))
     return np.append(merged, -1)[codes], distinct
+
+
+def _trimmed(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def _same_but_for_case(levels: Array) -> tuple[int, int] | None:
     first_seen: dict[str, int] = {}
     for position, level in enumerate(levels):
-        earlier = first_seen.setdefault(level.casefold(), position)
+        key = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+        earlier = first_seen.setdefault(key, position)
         if earlier != position:
             return earlier, position
     return None

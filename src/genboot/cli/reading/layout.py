@@ -1,0 +1,199 @@
+"""Finding the table in delimited text or a workbook. Every cell stays text."""
+
+import csv
+import io
+import itertools
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from genboot.errors import GenbootError, listed
+
+TEXT = pd.ArrowDtype(pa.string())
+
+_SEPARATORS = ",;\t| "
+_ROWS_SEARCHED = 100
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cells below a header, indexed by row number as a spreadsheet shows it."""
+
+    header: list[str]
+    cells: pd.DataFrame
+    separator: str | None = None
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name when padding, case and Unicode spelling are ignored."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def delimited_grid(
+    text: str,
+    names: Collection[str],
+    separator: str | None,
+    header_row: int | None,
+    last_row: int | None,
+) -> Grid:
+    """Split text at the separator, and below the row, that best yield the columns `names`."""
+    top = text[:2_000_000].split("\n", _ROWS_SEARCHED + (header_row or 0))
+    tops = {
+        candidate: list(itertools.islice(_records(top[:-1] or top, candidate), len(top)))
+        for candidate in separator or _SEPARATORS
+    }
+    found = {candidate: _find_header(rows, names, header_row) for candidate, rows in tops.items()}
+    # Spaces split any title or sentence, so they win only by finding more of the names.
+    separator = max(found, key=lambda s: (found[s].matches, s != " ", found[s].width))
+    rows, position = tops[separator], found[separator].position
+    header = rows[position]
+    widths = Counter(len(row) for row in rows[position + 1 :] if _filled(row))
+    # The rows and the header may differ by trailing separators.
+    named = max((i + 1 for i, name in enumerate(header) if name.strip()), default=1)
+    width = max(named, widths.most_common(1)[0][0] if widths else 0)
+    cells = _split(text, separator, width, position + 1, last_row)
+    for _, extra in cells.iloc[:, len(header) :].items():
+        if (filled := extra.str.strip() != "").any():
+            raise GenbootError(_wrong_width(filled.idxmax(), width, len(header), separator))
+    return Grid((header + [""] * width)[:width], cells, separator)
+
+
+def workbook_grid(
+    data: bytes,
+    names: Collection[str],
+    sheet: str | None,
+    header_row: int | None,
+    last_row: int | None,
+) -> Grid:
+    """Take the table from the sheet that holds the columns `names`."""
+    with pd.ExcelFile(io.BytesIO(data), engine="calamine") as book:
+        if sheet is not None and sheet not in book.sheet_names:
+            raise GenbootError(
+                f"There is no sheet {sheet!r}. The sheets are {listed(book.sheet_names)}."
+            )
+        sheets = {
+            title: pd.read_excel(
+                book, title, header=None, dtype=object, na_filter=False, nrows=last_row
+            )
+            for title in ([sheet] if sheet else book.sheet_names)
+        }
+    sheets = {title: cells.fillna("").map(str) for title, cells in sheets.items() if cells.size}
+    if not sheets:
+        raise GenbootError("The workbook is empty." if sheet is None else "The sheet is empty.")
+    searched = _ROWS_SEARCHED + (header_row or 0)
+    found = {
+        title: _find_header(cells.head(searched).to_numpy().tolist(), names, header_row)
+        for title, cells in sheets.items()
+        if len(sheets) == 1 or len(cells) >= (header_row or 0)
+    }
+    most = max((header.matches for header in found.values()), default=0)
+    best = [title for title, header in found.items() if header.matches == most]
+    if len(best) != 1:
+        raise GenbootError(
+            f"The data could be on any of the sheets {listed(best or sheets)}. "
+            "Choose one with --sheet."
+        )
+    cells, position = sheets[best[0]], found[best[0]].position
+    cells.index += 1
+    return Grid(cells.iloc[position].tolist(), cells.iloc[position + 1 :].astype(TEXT))
+
+
+@dataclass(frozen=True)
+class _Header:
+    matches: int
+    width: int
+    position: int
+
+
+def _find_header(rows: list[list[str]], names: Collection[str], header_row: int | None) -> _Header:
+    """The first row with the most of `names` and, among those, with nearly the most cells."""
+    if header_row is not None and header_row > len(rows):
+        raise GenbootError(f"--header-row is {header_row}, but there are only {len(rows)} rows.")
+    keys = set(map(name_key, names))
+    headers = [
+        _Header(len(keys.intersection(map(name_key, row))), _filled(row), position)
+        for position, row in enumerate(rows)
+        if header_row in (None, position + 1)
+    ]
+    most = max(header.matches for header in headers)
+    headers = [header for header in headers if header.matches == most]
+    widest = max(header.width for header in headers)
+    return next(header for header in headers if 2 * header.width > widest or not widest)
+
+
+def _split(text: str, separator: str, width: int, skip: int, last_row: int | None) -> pd.DataFrame:
+    # Arrow is the fast parser, but it knows nothing of padding around quotes or runs of spaces.
+    if separator == " " or f'{separator} "' in text:
+        text = _rewritten(text, separator)
+    odd_rows = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        odd_rows.append(row)
+        return "skip"
+
+    positions = [str(position) for position in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(text.encode()),
+        # One thread, or the odd rows have no numbers.
+        pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, block_size=1 << 24),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    )
+    n_rows = len(table) + len(odd_rows)
+    if n_rows < text.count("\n") + (not text.endswith("\n")):
+        _rewritten(text, separator)  # Cells span lines: refuse if an unclosed quote is why.
+    last_row = last_row or n_rows
+    for row in odd_rows:
+        if skip < row.number <= last_row and row.text.strip(f'{separator}" \t\x1a'):
+            raise GenbootError(_wrong_width(row.number, row.actual_columns, width, separator))
+    numbers = np.delete(np.arange(1, n_rows + 1), [row.number - 1 for row in odd_rows])
+    return table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(numbers).loc[skip + 1 : last_row]
+
+
+def _rewritten(text: str, separator: str) -> str:
+    rewritten = io.StringIO()
+    writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")
+    lines = text.removesuffix("\n").split("\n")
+    writer.writerows(_records(lines, separator, strict=True))
+    return rewritten.getvalue()
+
+
+def _records(lines: list[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+    ended = (line.strip(" ") + "\n" for line in lines)
+    count = 0
+    try:
+        for record in csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict):
+            count += 1
+            yield record
+    except csv.Error as error:
+        if strict or not count:
+            raise GenbootError(
+                f"Row {count + 1} has a quotation mark that is not closed properly ({error})."
+            ) from None
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _wrong_width(number: int, found: int, expected: int, separator: str) -> str:
+    remedy = (
+        f"Put quotes around any cell that holds {separator!r}, and give every column a name."
+        if found > expected
+        else f"Complete the row or, if the data end above it, add --last-row {number - 1}."
+    )
+    return (
+        f"Row {number} has {found} cell{'s' * (found != 1)} separated by {separator!r}, "
+        f"but the header has {expected}. {remedy}"
+    )

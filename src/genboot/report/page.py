@@ -1,0 +1,43 @@
+"""The HTML report: one file that needs no network and runs no script."""
+
+import base64
+import io
+import platform
+from collections.abc import Mapping, Sequence
+from importlib import metadata, resources
+
+import jinja2
+from matplotlib.figure import Figure
+
+from genboot.report.summary import Summary
+from genboot.report.text import printable
+
+_PACKAGES = ("genboot", "numpy", "scipy", "pandas", "formulaic", "jax", "numba")
+
+
+def render_page(
+    summaries: Sequence[Summary], figures: Mapping[str, Figure], provenance: Mapping[str, str]
+) -> str:
+    """Lay out a report.
+
+    Args:
+        summaries: The result's, then any others, such as its audit's.
+        figures: By caption.
+        provenance: What it takes to run the job again, such as the seed. Versions are added.
+    """
+    versions = [f"{name} {metadata.version(name)}" for name in _PACKAGES]
+    versions.append(f"Python {platform.python_version()}")
+    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+    return template.render(
+        summaries=summaries,
+        images={caption: _data_uri(figure) for caption, figure in figures.items()},
+        provenance={**provenance, "Versions": ", ".join(versions)},
+        printable=printable,
+    )
+
+
+def _data_uri(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

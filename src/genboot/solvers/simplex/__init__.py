@@ -1,0 +1,5 @@
+"""Exact quantile regression, by a simplex on the rows that can change sides."""
+
+from genboot.solvers.simplex.solver import SimplexSolver
+
+__all__ = ["SimplexSolver"]

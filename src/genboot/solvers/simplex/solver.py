@@ -1,0 +1,196 @@
+"""The quantile solver: whitening, the full fit at each level, and refits around it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from genboot.arrays import Array
+from genboot.solvers.interface import Solutions, Status
+from genboot.solvers.simplex.band import Band
+from genboot.solvers.simplex.block import confirm, refit_band
+
+# Ties among residuals are broken by noise of this relative size, so every pivot lowers the loss and
+# the simplex cannot cycle. The vertex that it ends on is then solved without the noise.
+_JITTER = 1e-12
+# Ties among optima are broken likewise, through the weights, so that the answer does not depend on
+# the route to it. The loss can exceed its minimum by at most twice this share.
+_TILT = 4e-10
+_CACHED_LEVELS = 128
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Whitened rows, scaled to length 1. The check loss lets the length move into the weight."""
+
+    design: Array
+    response: Array
+    weights: Array
+    noise: Array  # uniform on (-1, 1)
+
+    def sample(self) -> "_Rows":
+        """About a quarter of the rows, at random."""
+        kept = np.random.default_rng(len(self.noise)).random(len(self.noise)) < 0.25
+        return _Rows(self.design[kept], self.response[kept], self.weights[kept], self.noise[kept])
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    """A fit, with the rows ranked by their distance from it."""
+
+    tau: float
+    fit: Array
+    residuals: Array  # jitter included
+    jitter: Array
+    order: Array
+    typical: float  # the size of a residual
+    band_size: int
+    spacing: float
+    inverse_curvature: Array
+
+
+class SimplexSolver:
+    """Exact quantile regression, for many weight vectors and levels.
+
+    Args:
+        design: (n, p), of full column rank, in any units.
+        response: (n,), less any offset.
+        base_weights: (n,), the model's own non-negative weights.
+    """
+
+    def __init__(self, design: Array, response: Array, base_weights: Array) -> None:
+        counted = (base_weights > 0) & design.any(axis=1)
+        self._counted = slice(None) if counted.all() else np.flatnonzero(counted)
+        design = design[self._counted]
+        p = design.shape[1]
+        self._triangle = qr(design, mode="raw", check_finite=False)[1][:p]
+        whitened = np.ascontiguousarray(
+            solve_triangular(self._triangle, design.T, trans="T", check_finite=False).T
+        )
+        lengths = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
+        whitened /= lengths[:, None]
+        noise, tilt = np.random.default_rng(0).uniform(-1, 1, (2, len(design)))
+        weights = base_weights[self._counted] * lengths * (1 + _TILT * tilt)
+        self._rows = _Rows(
+            whitened, response[self._counted] / lengths, weights / weights.max(), noise
+        )
+        self._anchors: dict[float, _Anchor] = {}
+
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        """Refit for each row of `weights` at each level in `grid`. `start` is not needed."""
+        weights = np.multiply(weights[:, self._counted], self._rows.weights, order="C")
+        shape = (len(weights), len(grid))
+        p = len(self._triangle)
+        fits, undetermined = np.empty((2, *shape, p))
+        solved = np.empty(shape, bool)
+        for k, tau in enumerate(grid):
+            anchor = self._anchor(float(tau))
+            steps, directions, solved[:, k] = _refit(self._rows, anchor, weights, anchor.jitter)
+            fits[:, k], undetermined[:, k] = anchor.fit + steps, anchor.typical * directions
+
+        partial = solved & undetermined.any(axis=2)
+        status = np.where(solved, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
+        status[partial] = Status.PARTIAL
+        directions = np.zeros((partial.sum(), 3, p))
+        directions[:, 0] = self._in_terms(undetermined[partial])
+        return Solutions(self._in_terms(fits), status, directions)
+
+    def _in_terms(self, whitened: Array) -> Array:
+        flat = whitened.reshape(-1, len(self._triangle))
+        return solve_triangular(self._triangle, flat.T, check_finite=False).T.reshape(
+            whitened.shape
+        )
+
+    def _anchor(self, tau: float) -> _Anchor:
+        # An anchor depends on its level alone, so threads that race here only repeat some work.
+        anchor = self._anchors.get(tau)
+        if anchor is None:
+            # The second fit starts at the optimum, where the jitter can be sized to the residuals.
+            anchor = _improve(self._rows, _rank(self._rows, tau, _fit(self._rows, tau)))
+            if len(self._anchors) < _CACHED_LEVELS:
+                self._anchors[tau] = anchor
+        return anchor
+
+
+def _fit(rows: _Rows, tau: float) -> Array:
+    """Fit from nothing. The fit to a quarter of the rows is about as near as a replicate's."""
+    n, p = rows.design.shape
+    start = _fit(rows.sample(), tau) if n > 16 * p + 500 else np.zeros(p)
+    return start + _step(rows, _rank(rows, tau, start))
+
+
+def _step(rows: _Rows, anchor: _Anchor) -> Array:
+    """The move from an anchor to the optimum of its jittered rows."""
+    return _refit(rows, anchor, rows.weights[None], np.zeros(len(rows.weights)))[0][0]
+
+
+def _improve(rows: _Rows, anchor: _Anchor) -> _Anchor:
+    return _rank(rows, anchor.tau, anchor.fit + _step(rows, anchor), anchor.jitter)
+
+
+def _rank(rows: _Rows, tau: float, fit: Array, jitter: Array | None = None) -> _Anchor:
+    n, p = rows.design.shape
+    residuals = rows.response - rows.design @ fit
+    sizes = np.abs(residuals)
+    untied = sizes[sizes > 100 * _JITTER * np.median(np.abs(rows.response))]
+    typical = float(np.median(untied)) if len(untied) else float(sizes.max()) or 1.0
+    if jitter is None:
+        jitter = _JITTER * (sizes + typical) * rows.noise
+    residuals += jitter
+    order = np.argsort(np.abs(residuals))
+
+    # A replicate's plane moves across about sqrt(τ(1 − τ)np) rows per standard error, each way.
+    band_size = min(n, 32 * int(np.sqrt(tau * (1 - tau) * n * p) / 4 + p / 8 + 2))
+    near = order[: max(band_size // 2, 1)]
+    reach = abs(residuals[near[-1]]) + _JITTER * typical / n
+    weighted = rows.design[near] * np.sqrt(rows.weights[near, None] / rows.weights[near].sum())
+    curvature = weighted.T @ weighted + 0.01 / p * np.eye(p)
+    inverse = 2 * reach / len(near) * np.linalg.inv(curvature)
+    return _Anchor(
+        tau, fit, residuals, jitter, order, typical, band_size, reach / len(near), inverse
+    )
+
+
+def _refit(
+    rows: _Rows, anchor: _Anchor, weights: Array, jitter: Array
+) -> tuple[Array, Array, Array]:
+    """Solve on a band around the anchor, and widen it for the replicates that leave it.
+
+    Returns:
+        The moves from the anchor's fit, a direction that each replicate leaves open (or zero), and
+        whether each reached its optimum.
+    """
+    n, p = rows.design.shape
+    steps, undetermined = np.zeros((2, len(weights), p))
+    pending = np.arange(len(weights))
+    size = anchor.band_size
+    while True:
+        near, far = anchor.order[:size], anchor.order[size:]
+        band = Band(
+            np.ascontiguousarray(rows.design[near].T),
+            anchor.residuals[near],
+            anchor.inverse_curvature * size,
+            anchor.spacing,
+            abs(anchor.residuals[far[0]]) if size < n else np.inf,
+            1e-3 * _JITTER * anchor.typical,
+            anchor.tau,
+        )
+        moves, directions, outside = np.zeros((3, len(pending), p))
+        if size < n:
+            scores = anchor.tau - (anchor.residuals <= 0)
+            scores[near] = 0
+            if len(weights) < p:
+                outside = (weights * scores) @ rows.design
+            else:
+                outside = weights @ (scores[:, None] * rows.design)
+        done = np.empty(len(pending), bool)
+        refit_band(band, weights.take(near, axis=1), outside, jitter[near], moves, directions, done)
+        if size < n:
+            confirm(rows.design, anchor.residuals, far, weights, moves, directions, done)
+        steps[pending[done]], undetermined[pending[done]] = moves[done], directions[done]
+        pending = pending[~done]
+        if size == n or not len(pending):
+            solved = np.ones(len(steps), bool)
+            solved[pending] = False
+            return steps, undetermined, solved
+        weights, size = weights[~done], min(n, 2 * size)

@@ -67,6 +67,17 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array]
     return json.loads(text), arrays
 
 
+def under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    """Name a part's arrays so that they can share a file with others."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def within(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    """The inverse of `under`."""
+    start = f"{prefix}/"
+    return {k.removeprefix(start): array for k, array in arrays.items() if k.startswith(start)}
+
+
 def _check_version(path: str | os.PathLike[str], version: str) -> None:
     if not version.isdecimal():
         raise GenbootError(f"{path} is not a genboot file.")

@@ -1,5 +1,6 @@
 """What a family supplies."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -76,13 +77,10 @@ class LinearFamily(Family):
         raise NotImplementedError
 
 
-# Alphabetical order would make "no" of "no"/"ja", or "survived" of "died"/"survived", the event.
-_EVENT_WORDS = {"1", "yes", "y", "true", "t", "event", "dead", "died", "death", "case", "success"}
-_NON_EVENT_WORDS = {"0", "no", "n", "false", "f", "none", "censored", "alive", "control", "failure"}
-
-
-def read_events(column: pd.Series) -> tuple[Array, str]:
-    """Code a two-valued column as 0 and 1, and say which value became 1."""
+def read_events(
+    column: pd.Series, choose_first: Callable[[str, str], bool] = lambda first, second: False
+) -> tuple[Array, str]:
+    """Code a two-valued column as 0 and 1, and say which value became 1: as in R, the second."""
     values = list(column.astype("category").cat.remove_unused_categories().cat.categories)
     if len(values) == 1:
         raise GenbootError(f"The response {column.name!r} is constant: every row is {values[0]!r}.")
@@ -91,10 +89,7 @@ def read_events(column: pd.Series) -> tuple[Array, str]:
             f"{column.name!r} must be numeric or two-valued, but it has {len(values)} values: "
             f"{listed(values)}."
         )
-    first, second = (str(value).lower() for value in values)
-    ordered_by_user = isinstance(column.dtype, pd.CategoricalDtype) and first > second
-    backwards = first in _EVENT_WORDS or (second in _NON_EVENT_WORDS and len(second) > 1)
-    event = values[0] if backwards and not ordered_by_user else values[1]
+    event = values[0] if choose_first(*(str(value).lower() for value in values)) else values[1]
     return (column == event).to_numpy(dtype=float), f"{column.name} = {event}"
 
 

@@ -11,6 +11,14 @@ from genboot.errors import GenbootError, listed
 from genboot.families.base import Family, read_events, refuse_values
 from genboot.limits import require_choice
 
+_EVENT_WORDS = {"event", "dead", "died", "death", "deceased", "failed", "failure", "yes", "true"}
+_CENSORED_WORDS = {"censored", "alive", "living", "survived", "no event", "none", "no", "false"}
+
+
+def _first_is_event(first: str, second: str) -> bool:
+    """Alphabetical order alone would take "survived" for the event in "died"/"survived"."""
+    return first in _EVENT_WORDS or second in _CENSORED_WORDS
+
 
 @dataclass(frozen=True)
 class Cox(Family):
@@ -55,7 +63,7 @@ class Cox(Family):
                 "are no events, nothing can be estimated; if all are events, code them as 1."
             )
         else:
-            events, label = read_events(event)
+            events, label = read_events(event, _first_is_event)
         return np.column_stack([times, events]), label
 
     def check_response(self, y: Array, name: str) -> None:

@@ -1,8 +1,11 @@
 """What every solver, exact or learned, takes and returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
+
+import numpy as np
 
 from genboot.arrays import Array
 
@@ -34,6 +37,62 @@ class Solutions:
     coefficients: Array
     status: Array
     directions: Array
+
+    @classmethod
+    def solved(cls, coefficients: Array) -> "Solutions":
+        """Coefficients (B, K, p) of which none failed."""
+        status = np.zeros(coefficients.shape[:2], np.int8)
+        return cls(coefficients, status, np.zeros((0, 3, coefficients.shape[2])))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Solutions"]) -> "Solutions":
+        """Join blocks of replicates."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(column) for column in columns))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Solutions"]) -> "Solutions":
+        """Join the same replicates' fits at single grid values."""
+        if len(parts) == 1:
+            return parts[0]
+        replicates = np.concatenate([np.flatnonzero(p.status == Status.PARTIAL) for p in parts])
+        directions = np.concatenate([part.directions for part in parts])
+        return cls(
+            np.concatenate([part.coefficients for part in parts], axis=1),
+            np.concatenate([part.status for part in parts], axis=1),
+            directions[np.argsort(replicates, kind="stable")],
+        )
+
+    def taken(self, replicates: slice | Array) -> "Solutions":
+        """Some of the replicates."""
+        partial = self.status == Status.PARTIAL
+        places = (np.cumsum(partial) - 1).reshape(partial.shape)[replicates][partial[replicates]]
+        return Solutions(
+            self.coefficients[replicates], self.status[replicates], self.directions[places]
+        )
+
+    def flattened(self) -> "Solutions":
+        """Treat each replicate's K fits as one fit of K·p coefficients."""
+        count, n_values, p = self.coefficients.shape
+        if n_values == 1:
+            return self
+        status = self.status.max(axis=1, keepdims=True)
+        partial = self.status == Status.PARTIAL
+        failed = partial.any(axis=1)
+        directions = np.zeros((np.count_nonzero(failed), n_values, 3, p))
+        directions[partial[failed]] = self.directions
+        directions = directions[status[failed, 0] == Status.PARTIAL].transpose(0, 2, 1, 3)
+        coefficients = self.coefficients.reshape(count, 1, -1)
+        return Solutions(coefficients, status, directions.reshape(-1, 3, n_values * p))
+
+    def mapped(self, centre: Array, basis: Array) -> "Solutions":
+        """Turn fits in coordinates δ into `centre + basis @ δ`."""
+        flat = self.coefficients.reshape(-1, basis.shape[1]) @ basis.T + centre
+        return Solutions(
+            flat.reshape(*self.status.shape, -1), self.status, self.directions @ basis.T
+        )
 
 
 class Solver(Protocol):

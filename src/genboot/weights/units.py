@@ -87,14 +87,18 @@ class Units:
         return members @ values
 
     def centred(self, values: Array) -> Array:
-        """Per individual: the units' sums of row values (n, q), less their stratum's mean."""
+        """Per individual: the units' sums of row values (n, q), less their stratum's mean.
+
+        `values` may be overwritten, since a copy of a large one would double the memory used.
+        """
         totals = self.collect(values)
         means = self.stratum_totals(totals, axis=0) / self.sizes[:, None]
         individual = totals / self.copies[:, None] if self.repeated else totals
-        return individual - (means if len(means) == 1 else means[self.stratum])
+        individual -= means if len(means) == 1 else means[self.stratum]
+        return individual
 
     def covariance(self, values: Array) -> Array:
-        """The covariance, over resamples, of the weighted sum of row values (n, q)."""
+        """The covariance, over resamples, of the weighted sum of row values, as `centred`."""
         scaled = self.centred(values)
         scaled *= np.sqrt(self.copies * self.inflation)[:, None]
         return scaled.T @ scaled

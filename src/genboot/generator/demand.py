@@ -1,0 +1,96 @@
+"""What a generator is asked to serve: which weights, and which values of λ or η."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.model.model import Model
+from genboot.weights.sampler import Given, Sampler, Stream, as_scheme
+from genboot.weights.schemes import Scheme
+from genboot.weights.subgroups import Subgroups
+from genboot.weights.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """The inputs on which a generator is trained, validated and audited.
+
+    Attributes:
+        sampler: Draws the outer weights.
+        grid: The values of λ or η. A generator serves everything between their ends.
+        nested: Whether inner weights are served too.
+        subgroups: The groups that `sampler` draws, if it does not draw the model's own units.
+    """
+
+    sampler: Sampler
+    grid: Array
+    nested: bool = False
+    subgroups: Subgroups | None = None
+
+    def __post_init__(self) -> None:
+        if self.nested:
+            self.sampler.require_nesting()
+
+    @classmethod
+    def of(cls, model: Model, weights: Any, seed: int, grid: Array, nested: bool = False) -> Self:
+        """From a public `weights` argument: a scheme, its name, or a matrix."""
+        if isinstance(weights, str | Scheme):
+            return cls(Sampler(as_scheme(weights), model.units, seed), grid, nested)
+        matrix = model.row_weights(weights)
+        if matrix.ndim != 2:
+            raise GenbootError(f"weights must be a matrix (replicates, rows), not {matrix.shape}.")
+        sampler = Sampler(Given(), Units.build(len(model.rows)), seed, matrix=matrix.copy())
+        return cls(sampler, grid, nested)
+
+    def grouped(self, subgroups: Subgroups) -> Self:
+        """The same demand, with weights drawn for subgroups."""
+        sampler = replace(self.sampler, units=subgroups.units)
+        return replace(self, sampler=sampler, subgroups=subgroups)
+
+    def weights(self, stream: Stream, indices: range) -> dict[str, Array]:
+        """Weights (B, U) for the sampler's units, of each kind that is served."""
+        sampler = self.sampler.on(stream)
+        kinds = {"outer": sampler.outer(indices)}
+        if self.nested:
+            kinds["inner"] = sampler.nested(indices)
+        return kinds
+
+    def facts(self) -> dict[str, str]:
+        """What a summary says about the subgroups."""
+        if self.subgroups is None:
+            return {}
+        text, ratio = f"{self.subgroups.units.count:,}", self.subgroups.se_ratio
+        if np.isfinite(ratio):
+            text += f" (group-level over row-level standard error: {ratio:.3f} at worst)"
+        return {"Subgroups": text}
+
+    def describe(self) -> dict[str, Any]:
+        """What a saved file keeps, for `restored`."""
+        scheme = self.sampler.scheme
+        return {
+            "scheme": [scheme.name, vars(scheme)],
+            "seed": self.sampler.seed,
+            "nested": self.nested,
+            "se_ratio": self.subgroups and self.subgroups.se_ratio,
+        }
+
+    def arrays(self) -> dict[str, Array]:
+        """The arrays that a saved file keeps, for `restored`."""
+        labels = self.subgroups.labels.astype(np.int32) if self.subgroups else None
+        arrays = {"grid": self.grid, "subgroups": labels, "matrix": self.sampler.matrix}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    @classmethod
+    def restored(cls, model: Model, description: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        """The inverse of `describe` and `arrays`."""
+        name, options = description["scheme"]
+        weights = arrays["matrix"] if name == Given.name else replace(as_scheme(name), **options)
+        demand = cls.of(model, weights, description["seed"], arrays["grid"], description["nested"])
+        if "subgroups" not in arrays:
+            return demand
+        labels = arrays["subgroups"]
+        groups = Subgroups(labels, model.units.grouped(labels), description["se_ratio"])
+        return demand.grouped(groups)

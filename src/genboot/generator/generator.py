@@ -1,0 +1,193 @@
+"""A trained generator."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from genboot import storage
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.generator.audit import Audit
+from genboot.generator.blueprint import Blueprint, Task
+from genboot.generator.checking import Check
+from genboot.generator.choose import blueprint_for
+from genboot.generator.demand import Demand
+from genboot.generator.networks import Network, NetworkSolver
+from genboot.generator.training import Schedule, fit_network
+from genboot.limits import require_count
+from genboot.model.model import Model
+from genboot.report.summary import Summary
+from genboot.solvers.choose import exact_solver
+from genboot.solvers.solve import broadcast_solves, grid_values
+from genboot.solvers.xla import Resident
+from genboot.weights.sampler import Stream, random_stream
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Generator:
+    """A network `G(weights, lam, eta)` that returns a model's refit. `train` makes one.
+
+    Attributes:
+        audit: Its accuracy against exact solves on fresh weights.
+        history: By training step, the `objective` on a fixed batch (less the full fit's) and the
+            RMS `error` on validation weights.
+    """
+
+    blueprint: Blueprint
+    task: Resident[Task]
+    network: Network
+    history: pd.DataFrame
+    audit: Audit
+
+    @classmethod
+    def trained(cls, blueprint: Blueprint, architecture: str, schedule: Schedule) -> "Generator":
+        """Train a new network, and audit it."""
+        rng = random_stream(blueprint.demand.sampler.seed, Stream.NETWORK)
+        network, task = Network.initial(architecture, blueprint, rng), Resident(blueprint.task)
+        network, history = fit_network(blueprint, task, network, schedule)
+        audit = Check(blueprint, blueprint.demand, Stream.AUDIT)(network, task)
+        return cls(blueprint, task, network, history, audit)
+
+    @property
+    def model(self) -> Model:
+        """The model that it refits."""
+        return self.blueprint.model
+
+    @property
+    def architecture(self) -> str:
+        """The name of its architecture."""
+        return self.network.architecture
+
+    @property
+    def steps(self) -> int:
+        """Training steps taken. 0 means that it was accurate enough without any."""
+        return int(self.history.index[-1])
+
+    @property
+    def subgroups(self) -> Array | None:
+        """Each row's subgroup, or None if every row has its own weight."""
+        groups = self.blueprint.demand.subgroups
+        return groups and groups.units.expand(np.arange(groups.units.count))
+
+    def __call__(self, weights: Any, lam: Any = None, eta: Any = None) -> Array:
+        """Refit, as `solve` does, but by the network. `lam` and `eta` must be in its range."""
+        blueprint, vectors = self.blueprint, self.model.row_weights(weights)
+        if self.model.penalty is not None and eta is not None:
+            raise GenbootError("The generator of a penalised model takes lam, but not eta.")
+        values = np.array(blueprint.span.low)
+        if lam is not None or eta is not None or not blueprint.span.single:
+            values = grid_values(blueprint.exact, lam, eta)
+        if (labels := self.subgroups) is not None:
+            by_group = vectors[..., self._first_rows]
+            if not np.allclose(by_group[..., labels], vectors, rtol=1e-6, atol=0):
+                raise GenbootError(
+                    "This generator was trained on subgroups, so the weights must be equal within "
+                    "each (see G.subgroups). Train with n_subgroups=None for row weights."
+                )
+            vectors = by_group if blueprint.takes_groups else vectors
+
+        def solve_grid(block: Array, grid: Array) -> Array:
+            return self.solver(grid).answers(block / block.mean(axis=1, keepdims=True), 1)[0]
+
+        return broadcast_solves(solve_grid, vectors, values, len(self.model.terms))
+
+    def solver(self, grid: Array) -> NetworkSolver:
+        """The network behind the interface that it shares with the exact solvers."""
+        return NetworkSolver(self.network, self.task, self.blueprint, grid)
+
+    def audited_on(self, demand: Demand) -> "Generator":
+        """The same network, with an audit on another job's weights and grid."""
+        self.blueprint.span.position(demand.grid)
+        check = Check(self.blueprint, demand, Stream.AUDIT)
+        return replace(self, audit=check(self.network, self.task))
+
+    def train(
+        self,
+        max_steps: int | None = None,
+        *,
+        learning_rate: float | None = None,
+        progress: bool | None = None,
+    ) -> "Generator":
+        """Return a copy that has trained further, with a new audit. Arguments are as for `train`."""
+        schedule = checked_schedule(learning_rate, max_steps, progress)
+        network, more = fit_network(self.blueprint, self.task, self.network, schedule, self.steps)
+        history = pd.concat([self.history, more.iloc[1:]])
+        return replace(self, network=network, history=history).audited_on(self.blueprint.demand)
+
+    def summary(self) -> Summary:
+        """The training and the audit."""
+        demand, span = self.blueprint.demand, self.blueprint.span
+        facts = self.model.facts()
+        facts["Weights"] = demand.sampler.scheme.name + ", nested" * demand.nested
+        if not span.single:
+            facts["Range of " + "ηλ"[span.logarithmic]] = f"{span.low:g} to {span.high:g}"
+        facts |= demand.facts() | self.facts()
+        table = self.audit.se_ratio.rename_axis("term").to_frame()
+        return Summary("Generator", facts, table)
+
+    def facts(self) -> dict[str, str]:
+        """What a summary says about the generator."""
+        training = f"{self.steps:,} training steps" if self.steps else "needed no training"
+        return {"Solver": f"generator ({self.architecture}, {training})", "Audit": str(self.audit)}
+
+    def plot(self) -> "Figure":
+        """The training history."""
+        from genboot.report.plots import plot_training
+
+        return plot_training(self.history, self.blueprint.limits.error)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the network to a file, which holds no data rows. `load` opens it."""
+        description, arrays = self.packed()
+        fingerprint = {"kind": "generator", "fingerprint": self.model.fingerprint()}
+        storage.save(path, fingerprint | description, arrays)
+
+    def packed(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """A description and arrays, for `unpacked`."""
+        demand = self.blueprint.demand
+        description = {
+            "architecture": self.architecture,
+            "audit": self.audit.describe(),
+            "demand": demand.describe(),
+        }
+        arrays = storage.under("network", self.network.parameters)
+        arrays |= storage.under("demand", demand.arrays())
+        return description, arrays | {"history": self.history.reset_index().to_numpy(float)}
+
+    @classmethod
+    def unpacked(
+        cls, model: Model, description: dict[str, Any], arrays: dict[str, Array]
+    ) -> "Generator":
+        """The inverse of `packed`. What depends on the data is worked out again from the model."""
+        demand = Demand.restored(model, description["demand"], storage.within("demand", arrays))
+        blueprint = blueprint_for(exact_solver(model), demand)
+        network = Network(description["architecture"], storage.within("network", arrays))
+        steps = pd.Index(arrays["history"][:, 0].astype(int), name="step")
+        history = pd.DataFrame(arrays["history"][:, 1:], steps, ["objective", "error"])
+        audit = Audit.restored(description["audit"])
+        return cls(blueprint, Resident(blueprint.task), network, history, audit)
+
+    def __repr__(self) -> str:
+        return "<Generator: {Solver}; audit {Audit}>".format(**self.facts())
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        return np.unique(np.asarray(self.subgroups), return_index=True)[1]
+
+
+def checked_schedule(
+    learning_rate: float | None, max_steps: int | None, progress: bool | None
+) -> Schedule:
+    """Check an expert's settings."""
+    if learning_rate is not None and not 0 < learning_rate < np.inf:
+        raise GenbootError(f"learning_rate must be positive, not {learning_rate!r}.")
+    if max_steps is not None:
+        require_count("max_steps", max_steps, 1)
+    return Schedule(learning_rate, max_steps, progress=progress)

@@ -1,0 +1,133 @@
+"""Draws, with everything that an interval needs to know about them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from genboot.arrays import Array
+
+INFINITE_SHARE = 0.01  # above this, a standard deviation of the finite draws would mislead
+
+
+class Ordered:
+    """Quantiles of each column, which leave NaN out and keep ±inf in its tail."""
+
+    def __init__(self, values: Array) -> None:
+        self.sorted = np.array(values.T, order="C")
+        self.sorted.sort(axis=1)
+        self.counts = np.count_nonzero(~np.isnan(values), axis=0)
+
+    def __call__(self, levels: Array | float) -> Array:
+        """One quantile per column, interpolated as NumPy's default is."""
+        places = np.clip(np.nan_to_num(levels), 0, 1) * np.maximum(self.counts - 1, 0)
+        columns = np.arange(len(self.sorted))
+        low = self.sorted[columns, np.floor(places).astype(int)]
+        high = self.sorted[columns, np.ceil(places).astype(int)]
+        with np.errstate(invalid="ignore"):
+            between = low + (high - low) * (places % 1)
+        # Between −inf and +inf, take the one on the side of the tail that was asked for.
+        infinite = np.where(np.isinf(low) & (np.isfinite(high) | np.less(levels, 0.5)), low, high)
+        quantiles = np.where(np.isinf(low) | np.isinf(high), infinite, between)
+        return np.where(np.isnan(levels), np.nan, quantiles)
+
+
+@dataclass(frozen=True)
+class Inner:
+    """Each outer replicate's inner draws θ**, reduced to arrays (B, q).
+
+    Attributes:
+        below: The share of θ** under the original estimate; ties count half.
+        beyond: The share with `|θ** − θ*| > |θ* − θ̂|`.
+        within: The share with `θ** − θ*` under `θ* − θ̂`; ties count half.
+        mean: Of the finite θ**.
+        standard_error: Of the finite θ**.
+        n_failed: How many θ** are not finite.
+    """
+
+    below: Array
+    beyond: Array
+    within: Array
+    mean: Array
+    standard_error: Array
+    n_failed: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """An estimate (q,) and its draws (B, q).
+
+    Attributes:
+        resolution: (q,) differences smaller than this are rounding error.
+        skewness: Of the weights.
+        acceleration: (q,) for BCa, or None where it does not apply.
+    """
+
+    estimate: Array
+    draws: Array
+    resolution: Array
+    skewness: float | None = None
+    acceleration: Array | None = None
+    inner: Inner | None = None
+    n_inner: int = 0
+
+    @cached_property
+    def quantile(self) -> Ordered:
+        return Ordered(self.draws)
+
+    @cached_property
+    def errors(self) -> Array:
+        """(B, q) the draws less the estimate."""
+        with np.errstate(invalid="ignore"):
+            return self.draws - self.estimate
+
+    @cached_property
+    def constant(self) -> Array:
+        """Mark the quantities whose draws are all equal."""
+        with np.errstate(invalid="ignore"):
+            return self.quantile(1.0) - self.quantile(0.0) <= self.resolution
+
+    @cached_property
+    def often_infinite(self) -> Array:
+        """Mark the quantities whose standard error comes from quantiles."""
+        return np.isinf(self.draws).mean(axis=0) > INFINITE_SHARE
+
+    @cached_property
+    def standard_error(self) -> Array:
+        spread = finite_moments(self.draws)[1]
+        if self.often_infinite.any():
+            level = NormalDist().cdf(1)
+            with np.errstate(invalid="ignore"):
+                half_range = (self.quantile(level) - self.quantile(1 - level)) / 2
+            half_range[np.isnan(half_range)] = np.inf
+            spread = np.where(self.often_infinite, half_range, spread)
+        return np.where(self.constant, 0.0, spread)
+
+    @cached_property
+    def bias(self) -> Array:
+        return finite_moments(self.draws)[0] - self.estimate
+
+    @cached_property
+    def pivots(self) -> Array:
+        """(B, q) each error in its own replicate's standard errors."""
+        assert self.inner is not None
+        with np.errstate(all="ignore"):
+            ratios = self.errors / self.inner.standard_error
+        return np.where(np.isinf(self.errors), self.errors, ratios)
+
+    def taken(self, replicates: Array) -> "Sample":
+        """The same, for these outer replicates."""
+        inner = self.inner and Inner(*(part[replicates] for part in vars(self.inner).values()))
+        rest = self.resolution, self.skewness, self.acceleration, inner, self.n_inner
+        return Sample(self.estimate, self.draws[replicates], *rest)
+
+
+def finite_moments(values: Array) -> tuple[Array, Array]:
+    """The mean and standard deviation of each column's finite values."""
+    finite = np.isfinite(values)
+    counts = finite.sum(axis=0)
+    with np.errstate(all="ignore"):
+        mean = np.where(finite, values, 0).sum(axis=0) / counts
+        squares = (np.where(finite, values - mean, 0) ** 2).sum(axis=0)
+        return mean, np.where(counts > 1, np.sqrt(squares / (counts - 1)), np.nan)

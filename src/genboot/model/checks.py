@@ -1,0 +1,99 @@
+"""What a model must satisfy before anything is fitted."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, listed
+from genboot.families import Cox, CustomLoss, Family
+from genboot.limits import require_room
+from genboot.model.penalty import ElasticNet, Penalty, checked_lambdas
+from genboot.model.rank import centred_within, independent_columns
+from genboot.model.source import Source, Table
+
+PATH_FAMILIES = ("gaussian", "binomial", "poisson")
+
+
+def check_combination(family: Family, penalty: Penalty | None, options: dict[str, Any]) -> None:
+    """Refuse a family, penalty and offset that no solver takes together."""
+    custom = isinstance(family, CustomLoss)
+    if custom and options["offset"] is not None:
+        raise GenbootError("A model from a loss takes no offset. Add it inside the loss.")
+    if penalty is None:
+        return
+    if not isinstance(penalty, ElasticNet):
+        if not custom:
+            raise GenbootError("A function can be the penalty only in Model.from_loss.")
+    elif not family.smooth:
+        raise GenbootError(f"The {family.name} family does not take a penalty.")
+    elif penalty.l1_ratio > 0 and family.name not in PATH_FAMILIES:
+        raise GenbootError(
+            f"The lasso and the elastic net work with {listed(PATH_FAMILIES)}. The "
+            f"{family.name} family takes penalty='ridge'."
+        )
+
+
+def checked_lam(lam: Any, penalty: Penalty | None) -> float | None:
+    """A model's own λ."""
+    if lam is None:
+        return None
+    if penalty is None:
+        raise GenbootError("lam needs a penalty, such as penalty='lasso'.")
+    if np.ndim(lam):
+        raise GenbootError("A model has one lam. For a path, use gb.solve(model, lam=grid).")
+    return float(checked_lambdas(lam))
+
+
+def rows_kept(source: Source, extras: dict[str, pd.Series], family: Family) -> tuple[Array, int]:
+    """The positions of the rows to fit, and how many others miss a value."""
+    complete = np.logical_and.reduce([source.complete, *(c.notna() for c in extras.values())])
+    rows = np.flatnonzero(complete)
+    if "frequencies" in extras:
+        counts = extras["frequencies"].to_numpy()[rows].astype(np.int64)
+        if isinstance(family, Cox) and family.ties == "efron":
+            # Efron's rule counts tied rows, so only real copies give the long data's answer.
+            require_room("The repeated rows", counts.sum(), 64, "Use gb.Cox(ties='breslow').")
+            rows = np.repeat(rows, counts)
+            del extras["frequencies"]
+        else:
+            rows = rows[counts > 0]
+    if not len(rows):
+        cause = "every one has a missing value or no weight" if len(complete) else "it is empty"
+        raise GenbootError(f"The data leaves no rows to fit: {cause}.")
+    return rows, int(np.count_nonzero(~complete))
+
+
+def read_response(family: Family, table: Table, weights: Array) -> tuple[Array, str | None]:
+    """The response as numbers, and its event."""
+    if table.response is None:
+        return np.zeros(0), None
+    response, event = family.read_response(table.response)
+    name, counted = " + ".join(table.response.columns), response[weights > 0]
+    family.check_response(response, name)
+    family.check_response(counted, name)
+    if (counted == counted[0]).all():
+        raise GenbootError(f"The response {name!r} is constant, so there is nothing to estimate.")
+    return np.array(response), event
+
+
+def terms_kept(
+    family: Family, table: Table, weights: Array, factors: Array, baselines: Array | None
+) -> Array:
+    """Mark the terms to estimate: the penalised ones, and the others unless collinear."""
+    free, n_rows = factors == 0, np.count_nonzero(weights)
+    if n_rows < free.sum():
+        raise GenbootError(
+            f"There are fewer rows ({n_rows}) than unpenalised terms ({free.sum()}). Use fewer "
+            "terms, or a penalty."
+        )
+    kept = np.ones(len(free), bool)
+    if table.design is not None and free.any():
+        design = table.design if free.all() else table.design[:, free]
+        if isinstance(family, Cox):
+            design = centred_within(design, baselines)
+        kept[free] = independent_columns(design, weights)
+    if not kept.any():
+        raise GenbootError("The model has no terms to estimate: none of its columns varies.")
+    return kept

@@ -1,0 +1,74 @@
+"""The values that go with each row: offsets, weights and labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, listed
+from genboot.model.columns import as_frame, checked_columns
+from genboot.model.source import Source
+from genboot.weights.units import Units
+
+LABELS = ("cluster", "resample_within", "strata")
+
+
+def read_extra(source: Source, role: str, value: Any) -> pd.Series:
+    """Read an argument that is a column's name or a value per row."""
+    is_label = role in LABELS
+    if isinstance(value, str):
+        column = source.column(value, is_label)
+    else:
+        column = checked_columns(as_frame({role: value}), [role], [role] * is_label)[role]
+    if len(column) != len(source.complete):
+        raise GenbootError(
+            f"{role} has {len(column)} values, but the data has {len(source.complete)} rows."
+        )
+    if is_label:
+        return column
+    if not pd.api.types.is_numeric_dtype(column):
+        raise GenbootError(f"{role} must be numeric, but {column.name!r} is not.")
+    column = column.astype(float)
+    if role != "offset":
+        _refuse(column, column < 0, f"{role} cannot be negative")
+    if role == "frequencies":
+        _refuse(column, column % 1 > 0, "frequencies must be whole (others are case_weights)")
+    return column
+
+
+def label_codes(labels: pd.Series | None) -> Array | None:
+    """Integer codes in the labels' sorted order, so that they do not depend on the rows' order."""
+    return None if labels is None else pd.factorize(labels, sort=True)[0]
+
+
+def sampling_units(n_rows: int, extras: dict[str, pd.Series]) -> Units:
+    """The units that a resample draws, refusing a design that cannot show any variation."""
+    cluster, strata = extras.get("cluster"), extras.get("resample_within")
+    frequencies = extras["frequencies"].to_numpy() if "frequencies" in extras else None
+    cluster_codes, strata_codes = label_codes(cluster), label_codes(strata)
+    units = Units.build(n_rows, cluster_codes, strata_codes, frequencies)
+    if cluster is not None and units.count > cluster.nunique():
+        assert strata_codes is not None
+        spans = pd.Series(strata_codes).groupby(cluster.to_numpy()).nunique()
+        raise GenbootError(
+            f"Clusters are drawn whole, but {listed(spans.index[spans > 1])} of {cluster.name!r} "
+            "lie in several strata of resample_within. If labels restart in each stratum, combine "
+            "the two columns into one cluster label."
+        )
+    if (units.sizes < 2).any():
+        unit = "row" if cluster is None else "cluster"
+        if strata is None:
+            raise GenbootError(f"There is only one {unit}, so every resample would be the same.")
+        lonely = strata[units.expand((units.sizes < 2)[units.stratum])].unique()
+        raise GenbootError(
+            f"A stratum needs at least two units, but {listed(lonely)} of {strata.name!r} has one "
+            f"{unit}. Merge it with a similar stratum."
+        )
+    return units
+
+
+def _refuse(column: pd.Series, bad: pd.Series, rule: str) -> None:
+    if bad.any():
+        first = int(np.argmax(bad))
+        raise GenbootError(f"{rule}, but row {column.index[first]} has {column.iloc[first]:g}.")

@@ -1,0 +1,311 @@
+"""The model: what is estimated."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, listed, warn
+from genboot.families import Cox, CustomLoss, Family, as_family
+from genboot.model import checks
+from genboot.model.columns import as_frame, checked_columns
+from genboot.model.extras import label_codes, read_extra, sampling_units
+from genboot.model.penalty import ElasticNet, Penalty, as_penalty
+from genboot.model.source import ArraySource, Source, Table, refuse_non_finite
+from genboot.weights.units import Units
+
+_EXTRAS = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
+_OPTIONS = ("family", *_EXTRAS, "penalty", "lam")
+
+
+class Model:
+    """A weighted estimation problem. It is immutable and holds no fit.
+
+    The estimate minimises `Σ w_i loss(θ; row_i) / Σ w_i + lam · penalty(θ)`. Rows with a missing
+    value are left out, and so are columns that earlier ones explain.
+
+    Args:
+        formula: Such as `"y ~ x + C(group) + bs(age, df=5)"`, in formulaic's notation.
+        data: A pandas or polars frame, or a dict of arrays.
+        family: "gaussian", "binomial", "poisson", "gamma" (log link), "lad", "quantile", "huber",
+            "cox", or a `Quantile`, `Huber` or `Cox`.
+        offset: Added to the linear predictor. This and the next four are column names or arrays.
+        case_weights: Sampling weights, which multiply the resampling weights.
+        frequencies: Repeat counts, which are resampled as individuals.
+        cluster: Labels of groups of rows that are drawn whole.
+        resample_within: Labels of strata that are resampled apart.
+        penalty: "lasso", "ridge" or an `ElasticNet`.
+        lam: The penalty's weight λ.
+
+    Attributes:
+        rows: The positions in the data of the rows kept.
+        intercept: Whether the first term is an intercept.
+        response: The response as numbers; (n, 2) for a Cox model.
+        weights: Each row's own weight: its case weight times its frequency.
+        units: What a resample draws.
+        factors: Each term's penalty factor; 0 where it is free.
+        event: Which value of a two-valued response counts as the event.
+        n_missing: How many rows were left out for missing values.
+        dropped: The terms left out as collinear.
+    """
+
+    family: Family
+    penalty: Penalty | None
+    lam: float | None
+    rows: Array
+    intercept: bool
+    response: Array
+    offset: Array | None
+    weights: Array
+    units: Units
+    factors: Array
+    event: str | None
+    n_missing: int
+    dropped: tuple[str, ...]
+    baselines: Array | None  # a Cox model's stratum of each row
+    source: Any
+    table: Table
+    _options: dict[str, Any]
+    _kept: Array
+    _design: Array | None
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        family: str | Family = "gaussian",
+        *,
+        offset: Any = None,
+        case_weights: Any = None,
+        frequencies: Any = None,
+        cluster: Any = None,
+        resample_within: Any = None,
+        penalty: str | ElasticNet | None = None,
+        lam: float | None = None,
+    ) -> None:
+        from genboot.model.formula import FormulaSource
+
+        given = (family, offset, case_weights, frequencies, cluster, resample_within, penalty, lam)
+        self._build(FormulaSource(formula, data), dict(zip(_OPTIONS, given, strict=True)))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        family: str | Family = "gaussian",
+        intercept: bool = True,
+        names: Sequence[str] | None = None,
+        **options: Any,
+    ) -> "Model":
+        """Make a model from predictors (n, p) and a response.
+
+        Args:
+            X: The predictors, without a column of ones.
+            y: The response; for a Cox model, times and events of shape (n, 2).
+            family: As for `Model`.
+            intercept: Whether to put an intercept first.
+            names: The columns' names. By default a frame's own, or x1, x2, ….
+            **options: The keywords of `Model`, with arrays in place of column names.
+        """
+        return cls._from(ArraySource(X, y, intercept, names), {"family": family, **options})
+
+    @classmethod
+    def from_loss(
+        cls,
+        loss: Callable[..., Any],
+        data: Any,
+        init: Any,
+        *,
+        names: Sequence[str] | None = None,
+        eta: float | None = None,
+        **options: Any,
+    ) -> "Model":
+        """Make a model from any smooth per-row loss.
+
+        Args:
+            loss: `loss(theta, row) -> scalar`, written in `jax.numpy`. `row` is a dict.
+            data: A dict of arrays whose first axis is the rows, or a frame.
+            init: Starting values: a vector, or a dict of named scalars and arrays. The loss gets
+                `theta` in the same form.
+            names: A name for each number in `init`.
+            eta: A parameter of the loss, which is then called as `loss(theta, row, eta)`.
+            **options: The keywords of `Model`, but for `family` and `offset`. `penalty` is "ridge"
+                or a smooth function of `theta`.
+        """
+        from genboot.model.loss import LossSource
+
+        source = LossSource(loss, data, init, names, eta)
+        return cls._from(source, {"family": source.family, **options})
+
+    @property
+    def terms(self) -> list[str]:
+        """The coefficients' names."""
+        return [self.table.terms[j] for j in self._kept]
+
+    @property
+    def elastic_net(self) -> ElasticNet | None:
+        """The penalty, if it is one of the built-in ones."""
+        return self.penalty if isinstance(self.penalty, ElasticNet) else None
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the penalty sets coefficients to zero."""
+        return self.elastic_net is not None and self.elastic_net.l1_ratio > 0
+
+    def design(self, new_data: Any = None) -> Array:
+        """The design matrix of the rows kept, or of new data."""
+        if self._design is None or self.table.encode is None:
+            raise GenbootError("A model from a loss has no design matrix. Use apply(fn) instead.")
+        return self._design if new_data is None else self.table.encode(new_data)[:, self._kept]
+
+    def new_offset(self, new_data: Any, offset: Any = None) -> Array:
+        """The offset of new rows: `offset`, or their column of the name that the model used."""
+        offset = self._options["offset"] if offset is None else offset
+        if isinstance(offset, str):
+            offset = checked_columns(as_frame(new_data), [offset])[offset]
+        elif offset is not None and offset is self._options["offset"]:
+            raise GenbootError("The model's offset was an array, so pass offset= for the new rows.")
+        values = np.atleast_1d(np.asarray(0.0 if offset is None else offset, dtype=float))
+        refuse_non_finite(~np.isfinite(values)[:, None], ["offset"], range(len(values)))
+        return values
+
+    def replace(self, **changes: Any) -> "Model":
+        """Return a copy with some of the keywords changed."""
+        if set(changes) == {"lam"}:
+            changed = copy.copy(self)
+            lam = checks.checked_lam(changes["lam"], self.penalty)
+            vars(changed).update(lam=lam, _options=self._options | changes)
+            return changed
+        return self._from(self.source, self._options | changes)
+
+    def row_weights(self, weights: Any) -> Array:
+        """Check weights (..., n) given for the rows kept, or for all the rows of the data."""
+        try:
+            values = np.asarray(weights, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise GenbootError(f"weights must be numeric ({error}).") from error
+        if values.shape[-1:] != self.rows.shape:
+            if values.shape[-1:] != self.source.complete.shape:
+                raise GenbootError(
+                    f"weights need one value for each of the {len(self.rows)} rows on their last "
+                    f"axis, but their shape is {values.shape}."
+                )
+            values = values[..., self.rows]
+        if not np.isfinite(values).all():
+            raise GenbootError("weights cannot be missing or infinite.")
+        if (values < 0).any():
+            raise GenbootError(f"weights cannot be negative, but one is {values.min():g}.")
+        if (values @ self.weights == 0).any():
+            raise GenbootError("Some weights are zero for every row, which leaves nothing to fit.")
+        return values
+
+    def facts(self) -> dict[str, str]:
+        """What a summary says about the model."""
+        family = self.family
+        facts = {"Model": self.source.description, "Family": family.name}
+        if family.eta is not None and not np.isnan(family.eta):
+            facts["Family"] += f" ({family.eta:g})"
+        if isinstance(family, Cox):
+            facts["Family"] += f" ({family.ties.title()} ties)"
+        if self.event:
+            facts["Event"] = self.event
+        if self.penalty is not None:
+            facts["Penalty"] = getattr(self.penalty, "name", "custom")
+            facts["Penalty"] += "" if self.lam is None else f", λ = {self.lam:g}"
+        facts["Rows"] = f"{len(self.rows):,}"
+        if self.units.repeated:
+            facts["Rows"] += f", standing for {self.units.sizes.sum():,}"
+        if self.n_missing:
+            facts["Rows"] += f" ({self.n_missing:,} left out for missing values)"
+        if self._options["cluster"] is not None:
+            facts["Clusters"] = f"{self.units.count:,}"
+        if self.units.stratified:
+            facts["Strata"] = f"{len(self.units.sizes):,}"
+        if self.dropped:
+            facts["Dropped as collinear"] = ", ".join(self.dropped)
+        return facts
+
+    def fingerprint(self) -> str:
+        """A hash of the data and of everything else that decides the estimate."""
+        family: object = self.family
+        arrays = [self._design, self.response, self.offset, self.weights, self.baselines]
+        arrays += [self.factors, self.units.of_row, self.units.copies, self.units.bounds]
+        if isinstance(family, CustomLoss):
+            family = self.source.signature(self.table.columns, self.penalty)
+            arrays += list(self.table.columns.values())
+        net = self.elastic_net and (float(self.elastic_net.l1_ratio), self.elastic_net.standardize)
+        digest = hashlib.sha256(repr((self.terms, family, net, self.units.stratified)).encode())
+        for array in arrays:
+            digest.update(b"-" if array is None else np.ascontiguousarray(array, "<f8").data)
+        return digest.hexdigest()
+
+    def __repr__(self) -> str:
+        return f"<Model: {'; '.join(f'{k}: {v}' for k, v in self.facts().items())[7:]}>"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Model is immutable. Use model.replace({name}=...).")
+
+    @classmethod
+    def _from(cls, source: Source, options: dict[str, Any]) -> "Model":
+        if unknown := set(options) - set(_OPTIONS):
+            raise GenbootError(f"Unknown keyword {listed(unknown)}. Use {listed(_OPTIONS)}.")
+        model = cls.__new__(cls)
+        model._build(source, dict.fromkeys(_OPTIONS) | options)
+        return model
+
+    def _build(self, source: Source, options: dict[str, Any]) -> None:
+        family, penalty = as_family(options["family"]), as_penalty(options["penalty"])
+        checks.check_combination(family, penalty, options)
+        lam = checks.checked_lam(options["lam"], penalty)
+        given = {role: options[role] for role in _EXTRAS}
+        given["strata"] = family.strata if isinstance(family, Cox) else None
+        extras = {k: read_extra(source, k, v) for k, v in given.items() if v is not None}
+        rows, n_missing = checks.rows_kept(source, extras, family)
+        extras = {role: column.iloc[rows] for role, column in extras.items()}
+
+        table = source.table(rows, not isinstance(family, Cox), penalty is not None)
+        weights = np.ones(len(rows))
+        for role in {"case_weights", "frequencies"} & set(extras):
+            weights *= extras[role].to_numpy()
+        if not weights.any():
+            raise GenbootError("case_weights are all zero, which leaves nothing to fit.")
+        response, event = checks.read_response(family, table, weights)
+        baselines = label_codes(extras.get("strata"))
+        factors = np.full(len(table.terms), float(penalty is not None))
+        if isinstance(penalty, ElasticNet):
+            factors = penalty.factors_for(table.terms, table.intercept)
+        kept = checks.terms_kept(family, table, weights, factors, baselines)
+        design = table.design
+        if design is not None:
+            design = np.ascontiguousarray(design if kept.all() else design[:, kept])
+
+        vars(self).update(
+            family=family,
+            penalty=penalty,
+            lam=lam,
+            rows=rows,
+            intercept=table.intercept,
+            response=response,
+            offset=extras["offset"].to_numpy(copy=True) if "offset" in extras else None,
+            weights=weights,
+            units=sampling_units(len(rows), extras),
+            factors=factors[kept],
+            event=event,
+            n_missing=n_missing,
+            dropped=tuple(np.array(table.terms)[~kept].tolist()),
+            baselines=baselines,
+            source=source,
+            table=table,
+            _options=options,
+            _kept=np.flatnonzero(kept),
+            _design=design,
+        )
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        if self.dropped:
+            warn(f"Dropped {listed(self.dropped)}: collinear with the terms before.")

@@ -1,0 +1,134 @@
+"""What a bootstrap result says about itself, in words."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import listed
+from genboot.inference.sample import Sample
+from genboot.procedures.bootstrap.replicates import Replicates
+from genboot.procedures.quantity import Quantity
+from genboot.solvers.interface import Status
+
+NOT_CONFIDENCE = (
+    "The penalty biases these estimates, so the limits describe the spread of the draws and are "
+    "not valid confidence intervals."
+)
+
+
+@dataclass(frozen=True)
+class Account:
+    """Plain values only, so that a saved result keeps them all.
+
+    Attributes:
+        names: Of the quantities.
+        facts: For the summary.
+        method: The solver used.
+        seed: Of the weights.
+        default_kind: Of interval.
+        penalised: Whether limits are only a spread.
+        selects: Whether the quantities are coefficients that can be exactly zero.
+        hazards: Whether they are log hazard ratios.
+        drops_units: Whether weights can be zero, which Dirichlet weights would mend.
+        n_unconverged: Outer replicates whose fit did not converge.
+        axis: For predictions, the name and values of what varies along them.
+    """
+
+    names: list[Any]
+    facts: dict[str, str]
+    method: str
+    seed: int
+    default_kind: str
+    penalised: bool
+    selects: bool
+    hazards: bool
+    drops_units: bool
+    n_unconverged: int
+    axis: tuple[str, list[Any]] | None = None
+
+    @classmethod
+    def of(cls, replicates: Replicates, quantity: Quantity) -> "Account":
+        model, engine, scheme = replicates.model, replicates.engine, replicates.sampler.scheme
+        status = replicates.solutions.status
+        resamples = f"{len(status):,}" + f" × {replicates.n_inner:,}" * bool(replicates.n_inner)
+        facts = model.facts() | {"Resamples": f"{resamples}, {scheme.name} weights"}
+        if model.family.eta is None and model.penalty is None:
+            facts["Family"] += f" (threshold {engine.exact.own_value:.4g}, from the residuals)"
+        regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
+        return cls(
+            quantity.names,
+            facts | engine.facts(),
+            engine.method,
+            replicates.sampler.seed,
+            "calibrated" if replicates.n_inner else "bca" if regular else "percentile",
+            model.penalty is not None and bool(engine.demand.grid.any()),
+            model.sparse and not quantity.steps,
+            model.family.name == "cox" and not quantity.steps,
+            scheme.drops_units,
+            int((status == Status.UNCONVERGED).any(axis=1).sum()),
+        )
+
+    def named(self, chosen: Array) -> str:
+        """The chosen quantities, for a message."""
+        return listed(name for name, marked in zip(self.names, chosen, strict=True) if marked)
+
+    def failures(self, sample: Sample) -> str | None:
+        """Which replicates have no estimate of what, why, and the remedy."""
+        missing, infinite = np.isnan(sample.draws), np.isinf(sample.draws)
+        count, parts = len(missing), []
+        if missing.any():
+            cause = "a level is absent, too few distinct rows are drawn, or it is undefined there"
+            if self.n_unconverged:
+                cause += f"; {self.n_unconverged:,} fits did not converge"
+            parts.append(
+                f"{missing.any(axis=1).sum():,} of {count:,} replicates do not identify "
+                f"{self.named(missing.any(axis=0))} ({cause}). Those draws are NaN."
+            )
+        if infinite.any():
+            parts.append(
+                f"{self.named(infinite.any(axis=0))} diverged in {infinite.any(axis=1).sum():,} of "
+                f"{count:,} replicates (separation, or a level with no events). Those draws are "
+                "infinite, so a limit may be too."
+            )
+        if sample.inner and (failed := sample.inner.n_failed.sum(axis=0)).any():
+            parts.append(
+                f"Up to {failed.max():,.0f} of {count * sample.n_inner:,} inner replicates have no "
+                f"estimate of {self.named(failed > 0)}."
+            )
+        if parts and self.drops_units:
+            parts.append('weights="dirichlet" keeps every row in every replicate.')
+        return " ".join(parts) or None
+
+    def standard_errors(self, sample: Sample) -> str | None:
+        """Which standard errors come from quantiles."""
+        if not sample.often_infinite.any():
+            return None
+        return (
+            f"Over 1% of the draws of {self.named(sample.often_infinite)} are infinite, so the "
+            "standard error is half the central 68.3% range."
+        )
+
+    def cautions(self, sample: Sample, limits: Array, calibrated: Array | None) -> list[str]:
+        """What a reader of these limits must know. `calibrated` is the alpha in each tail."""
+        notes = [NOT_CONFIDENCE] * self.penalised
+        if sample.constant.any() and not self.selects:
+            notes.append(
+                f"The draws of {self.named(sample.constant)} are all equal, so resampling says "
+                "nothing about its uncertainty and its interval has no width."
+            )
+        if (undefined := np.isnan(limits).any(axis=0)).any():
+            notes.append(
+                f"The limits of {self.named(undefined)} are undefined: its draws are missing, or "
+                "all lie on one side of the estimate. Try kind='percentile', or more resamples."
+            )
+        if calibrated is not None:
+            coarse = (calibrated < 1 / sample.n_inner) & ~sample.constant
+            if coarse.any():
+                notes.append(
+                    f"n_inner={sample.n_inner} is too small to resolve the calibrated level of "
+                    f"{self.named(coarse)}: the limits are the most extreme draws, and may still "
+                    "be too narrow. Raise n_inner, or lower the confidence level."
+                )
+        return notes

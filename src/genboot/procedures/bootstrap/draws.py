@@ -1,0 +1,312 @@
+"""Everything that follows from the draws alone: labelled statistics, intervals and tests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, warn
+from genboot.inference import intervals, tests
+from genboot.inference.sample import Inner, Sample, finite_moments
+from genboot.limits import require_choice, require_room, require_share
+from genboot.model.columns import unknown_name
+from genboot.procedures.bootstrap.account import NOT_CONFIDENCE, Account
+from genboot.report.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draws:
+    """The part of a bootstrap result that needs no further solving."""
+
+    _sample: Sample
+    _account: Account
+
+    @property
+    def draws(self) -> Array:
+        """(n_resamples, terms). NaN where a replicate does not identify a term, ±inf if it diverges."""
+        return self._sample.draws
+
+    @property
+    def method(self) -> str:
+        """The solver used: "exact" or "generator"."""
+        return self._account.method
+
+    @property
+    def seed(self) -> int:
+        """The seed that gives these weights again."""
+        return self._account.seed
+
+    @property
+    def n_inner(self) -> int:
+        """Inner resamples of each replicate."""
+        return self._sample.n_inner
+
+    @property
+    def default_kind(self) -> str:
+        """The kind of interval that `kind=None` gives."""
+        return self._account.default_kind
+
+    @property
+    def estimate(self) -> pd.Series:
+        """The exact fit to the full data."""
+        return self._series(self._sample.estimate, "estimate")
+
+    @property
+    def standard_error(self) -> pd.Series:
+        """Of the finite draws or, where over 1% are infinite, half the central 68.3% range."""
+        return self._series(self._sample.standard_error, "std_error")
+
+    @property
+    def bias(self) -> pd.Series:
+        """The finite draws' mean, less the estimate."""
+        return self._series(self._sample.bias, "bias")
+
+    @property
+    def bias_corrected(self) -> pd.Series:
+        """The estimate, less its bias."""
+        return self._series(self._sample.estimate - self._sample.bias, "bias_corrected")
+
+    @property
+    def double_bias_corrected(self) -> pd.Series:
+        """`3θ̂ − 3·mean(θ*) + mean(θ**)`, which corrects the bias of the bias too."""
+        inner_mean = finite_moments(self._inner("Double bias correction").mean)[0]
+        return self._series(inner_mean - 3 * self._sample.bias, "double_bias_corrected")
+
+    @property
+    def n_failed(self) -> pd.Series:
+        """How many replicates have no finite estimate of each term."""
+        return self._series(np.count_nonzero(~np.isfinite(self.draws), axis=0), "n_failed")
+
+    @property
+    def n_inner_failed(self) -> pd.Series:
+        """The same, over all the inner replicates."""
+        failed = self._inner("n_inner_failed").n_failed.sum(axis=0)
+        return self._series(failed.astype(np.int64), "n_inner_failed")
+
+    @property
+    def selection_frequency(self) -> pd.Series:
+        """The share of replicates in which each term is not zero, as under the lasso."""
+        return self._series(np.mean(np.abs(self.draws) > 0, axis=0), "selection_frequency")
+
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the draws, each pair from the replicates where both are finite."""
+        require_room("The covariance", *[len(self._index)] * 2, "Select terms with apply.")
+        finite = np.where(np.isfinite(self.draws), self.draws, np.nan)
+        return pd.DataFrame(finite, columns=self._index).cov()
+
+    def conf_int(
+        self,
+        confidence_level: float = 0.95,
+        kind: str | None = None,
+        alternative: str = "two-sided",
+    ) -> pd.DataFrame:
+        """Confidence limits: `lower` and `upper` by term.
+
+        Args:
+            confidence_level: Between 0 and 1.
+            kind: "percentile", "basic", "normal" or "bca"; after a double bootstrap also
+                "studentized", "calibrated" or "symmetric". By default, `default_kind`.
+            alternative: "two-sided", "less" for an upper limit, or "greater" for a lower one.
+        """
+        limits, _, cautions = self._limits(confidence_level, kind, alternative)
+        for caution in cautions:
+            warn(caution)
+        return self._frame(limits)
+
+    def calibrated_level(
+        self,
+        confidence_level: float = 0.95,
+        kind: str = "calibrated",
+        alternative: str = "two-sided",
+    ) -> pd.Series:
+        """The nominal level that the calibration found to give `confidence_level`."""
+        require_choice("kind", kind, ("calibrated", "symmetric"))
+        return self._series(self._limits(confidence_level, kind, alternative)[1], "level")
+
+    def monte_carlo_error(
+        self,
+        confidence_level: float = 0.95,
+        kind: str | None = None,
+        alternative: str = "two-sided",
+    ) -> pd.DataFrame:
+        """The standard deviation of each of `conf_int`'s limits from one seed to another."""
+        alpha, interval = _alpha(confidence_level), self._interval(kind, alternative)
+        return self._frame(intervals.monte_carlo_error(interval, alpha, alternative))
+
+    def band(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        """Limits that hold for all the terms or predictions at once: `lower` and `upper`.
+
+        They contain the pointwise limits. For predictions they are formed on the link's scale.
+        """
+        alpha = _alpha(confidence_level)
+        if self._linked is None:
+            limits = intervals.simultaneous_band(self._sample, alpha)
+        else:
+            sample, family = self._linked
+            with np.errstate(all="ignore"):
+                limits = family.mean(intervals.simultaneous_band(sample, alpha))
+        if self._account.penalised:
+            warn(NOT_CONFIDENCE)
+        lower, upper = self._limits(confidence_level, None, "two-sided")[0]
+        return self._frame(np.array([np.fmin(limits[0], lower), np.fmax(limits[1], upper)]))
+
+    def p_values(
+        self, null: Any = 0.0, kind: str | None = None, alternative: str = "two-sided"
+    ) -> pd.Series:
+        """P-values that are under α just where the interval of that kind leaves `null` out.
+
+        Args:
+            null: The value under the null hypothesis: one for all, or one a term.
+            kind: As for `conf_int`.
+            alternative: "two-sided", "less" or "greater".
+        """
+        interval, nulls = self._interval(kind, alternative), _nulls(null, self._account.names)
+        self._require_unpenalised()
+        for caution in self._account.cautions(self._sample, interval(0.05, alternative), None):
+            warn(caution)
+        return self._series(tests.p_values(interval, nulls, alternative), "p_value")
+
+    def joint_test(self, terms: Sequence[str] | str, null: Any = 0.0) -> tests.JointTest:
+        """Test that several terms all equal `null`, by a Wald statistic and its draws."""
+        self._require_unpenalised()
+        names, terms = self._account.names, [terms] if isinstance(terms, str) else list(terms)
+        for term in terms:
+            if term not in names:
+                raise GenbootError(unknown_name("term", str(term), list(map(str, names))))
+        chosen, sample = [names.index(term) for term in terms], self._sample
+        if not chosen or sample.constant[chosen].any():
+            raise GenbootError("A joint test needs at least one term, and none that never varies.")
+        gap = sample.estimate[chosen] - _nulls(null, terms)
+        return tests.joint_test(gap, sample.errors[:, chosen])
+
+    def summary(
+        self,
+        confidence_level: float = 0.95,
+        kind: str | None = None,
+        alternative: str = "two-sided",
+    ) -> Summary:
+        """The estimates, their limits and the run's facts. Its `table` is a DataFrame."""
+        account, sample = self._account, self._sample
+        limits, level, cautions = self._limits(confidence_level, kind, alternative)
+        table = pd.concat([self.estimate, self.standard_error, self._frame(limits)], axis=1)
+        table["bias"] = sample.bias
+        if level is not None:
+            table["calibrated_level"] = level
+        if account.hazards:
+            with np.errstate(over="ignore"):
+                ratios = np.exp([sample.estimate, *limits])
+            table["hazard_ratio"], table["ratio_lower"], table["ratio_upper"] = ratios
+        if account.selects:
+            table["selection_frequency"] = self.selection_frequency
+        if failures := account.failures(sample):
+            table["n_failed"] = self.n_failed
+        if failures and sample.inner:
+            table["n_inner_failed"] = self.n_inner_failed
+        name = (kind or self.default_kind).replace("bca", "BCa")
+        described = f"{100 * confidence_level:g}% {name}" + ", one-sided" * (alternative[0] != "t")
+        facts = account.facts | {"Spread" if account.penalised else "Intervals": described}
+        notes = filter(None, [failures, account.standard_errors(sample), *cautions])
+        title = "Double bootstrap" if sample.inner else "Bootstrap"
+        return Summary(title, facts, table, tuple(notes))
+
+    def plot(
+        self,
+        confidence_level: float = 0.95,
+        kind: str | None = None,
+        terms: Sequence[str] | str | None = None,
+    ) -> "Figure":
+        """Histograms of the draws of `terms` (by default all) or, for predictions, their bands."""
+        from genboot.report.plots import plot_band, plot_draws
+
+        sample, account = self._sample, self._account
+        lower, upper = self._limits(confidence_level, kind, "two-sided")[0]
+        if account.axis is None:
+            names = list(map(str, account.names))
+            return plot_draws(self.draws, names, sample.estimate, lower, upper, terms)
+        (label, values), band = account.axis, self.band(confidence_level).to_numpy().T
+        return plot_band(
+            values, sample.estimate, (lower, upper), (band[0], band[1]), label, "Prediction"
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @property
+    def _accelerated(self) -> Sample:
+        """The sample with BCa's acceleration, which is worked out only when needed."""
+        return self._sample
+
+    @property
+    def _linked(self) -> Any:
+        """For predictions through a link: the linear predictors' sample, and the family."""
+        return None
+
+    def _interval(self, kind: str | None, alternative: str) -> intervals.Interval:
+        require_choice("alternative", alternative, intervals.ALTERNATIVES)
+        kind = kind.lower() if isinstance(kind, str) else kind or self.default_kind
+        interval = intervals.KINDS[require_choice("kind", kind, tuple(intervals.KINDS))]
+        if interval.needs_inner:
+            self._inner(f"A {kind} interval")
+        if kind != "bca":
+            return interval(self._sample)
+        if self._accelerated.acceleration is None:
+            raise GenbootError(
+                "BCa does not hold for moving-block weights, your own weights or a lasso, ridge or "
+                "elastic-net path. Use kind='percentile'."
+            )
+        return interval(self._accelerated)
+
+    def _limits(
+        self, confidence_level: float, kind: str | None, alternative: str
+    ) -> tuple[Array, Any, list[str]]:
+        """The limits, the calibrated levels if there are any, and the cautions."""
+        alpha, interval = _alpha(confidence_level), self._interval(kind, alternative)
+        limits = interval(alpha, alternative)
+        found = interval.calibrated_alpha(np.full(limits.shape[1], alpha), alternative)
+        halved = isinstance(interval, intervals.Calibrated) and alternative == "two-sided"
+        tail = None if found is None else found / (1 + halved)
+        cautions = self._account.cautions(self._sample, limits, tail)
+        return limits, None if found is None else 1 - found, cautions
+
+    def _inner(self, what: str) -> Inner:
+        if self._sample.inner is None:
+            raise GenbootError(f"{what} needs the double bootstrap: pass n_inner, such as 1000.")
+        return self._sample.inner
+
+    def _require_unpenalised(self) -> None:
+        if self._account.penalised:
+            raise GenbootError("A penalty biases the estimates, so their draws give no valid test.")
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._account.names, name="term" if self._account.axis is None else None)
+
+    def _series(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(np.array(values), self._index, name=name)
+
+    def _frame(self, limits: Array) -> pd.DataFrame:
+        return pd.DataFrame(limits.T, self._index, ["lower", "upper"])
+
+
+def _alpha(confidence_level: float) -> float:
+    return 1 - require_share("confidence_level", confidence_level)
+
+
+def _nulls(null: Any, names: list[Any]) -> Array:
+    try:
+        ordered = [null[name] for name in names] if isinstance(null, dict | pd.Series) else null
+        values = np.broadcast_to(np.asarray(ordered, dtype=float), len(names))
+    except (KeyError, TypeError, ValueError) as error:
+        raise GenbootError(f"null must be one number, or {len(names)}: one a term.") from error
+    if not np.isfinite(values).all():
+        raise GenbootError("null must be finite.")
+    return values

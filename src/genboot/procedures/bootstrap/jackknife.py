@@ -1,0 +1,74 @@
+"""BCa's acceleration, for any quantity, from the influence of each unit."""
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.procedures.quantity import Quantity
+from genboot.solvers.exact import ExactSolver, Fit
+from genboot.solvers.parallel import block_size, split
+from genboot.weights.units import Units
+
+_MOST_REFITS = 200
+# Past these counts, units are pooled at random. That adds noise of about 0.4 / count to the
+# acceleration, and keeps a weighted statistic from costing rows × rows.
+_MOST_UNITS = 20_000
+_MOST_WEIGHTED_UNITS = 1_000
+
+
+class Jackknife:
+    """The fits without each unit: refits on small data, else the fit less the unit's influence."""
+
+    def __init__(self, exact: ExactSolver, grid: Array, fit: Fit, weighted: bool) -> None:
+        assert fit.influence is not None
+        self.units = units = exact.model.units
+        # Leaving out one of n_h individuals, and scaling up the rest, multiplies its effect by this.
+        self.leverage = (units.sizes / (units.sizes - 1))[units.stratum]
+        changes = units.centred(fit.influence())
+        changes *= self.leverage[:, None]
+        self.pool = np.arange(units.count)
+        self.squares, self.cubes = units.copies * units.inflation, units.copies * units.inflation**2
+        if units.stratified:
+            self.squares, self.cubes = (
+                self.squares / self.leverage**2,
+                self.cubes / self.leverage**3,
+            )
+        count = _MOST_WEIGHTED_UNITS if weighted else _MOST_UNITS
+        if units.count > count and not units.repeated:
+            self.pool = np.random.default_rng(0).permutation(units.count) % count
+            changes = Units.build(units.count, self.pool).collect(changes)
+            self.squares = self.cubes = np.ones(count)
+        self.fits = fit.estimate - changes
+        if len(self.fits) <= _MOST_REFITS and exact.model.family.smooth and self._quick(exact):
+            refits = exact.solve(self.weights(range(len(self.fits))), grid).flattened()
+            self.fits = np.where(refits.status == 0, refits.coefficients[:, 0], self.fits)
+
+    def weights(self, indices: range) -> Array:
+        """Row weights (len(indices), n) that leave out these units or pools."""
+        units = self.units
+        left_out = (self.pool == np.array(indices)[:, None]) * 1.0
+        shares = (units.stratum_totals(left_out) / units.sizes)[:, units.stratum]
+        weights = 1 - self.leverage * (left_out / units.copies - shares)
+        return units.expand(np.maximum(weights, 0))
+
+    def acceleration(self, quantity: Quantity) -> Array:
+        """(q,) a sixth of the skewness of the quantity's linear approximation."""
+        size = block_size(len(quantity.own_weights)) if quantity.weighted else 2048
+        with np.errstate(all="ignore"):
+            values = np.vstack(
+                [
+                    quantity.values(
+                        self.fits[rows], self.weights(rows) if quantity.weighted else None
+                    )
+                    for rows in split(range(len(self.fits)), size)
+                ]
+            )
+            influence = np.average(values, axis=0, weights=self.squares) - values
+            largest = np.abs(influence).max(axis=0)
+            influence /= largest
+            skew = self.cubes @ (influence * influence**2) / (self.squares @ influence**2) ** 1.5
+        return np.where(largest > 1e-9 * quantity.scale, skew / 6, 0.0)
+
+    @staticmethod
+    def _quick(exact: ExactSolver) -> bool:
+        model = exact.model
+        return model.units.count * len(model.rows) * (len(model.terms) + 10) ** 2 < 2e8

@@ -1,0 +1,55 @@
+"""Predictions as a function of the coefficients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.model.columns import as_frame
+from genboot.model.model import Model
+
+
+@dataclass(frozen=True)
+class LinearPredictor:
+    """The linear predictor of new rows, for coefficients (..., p)."""
+
+    design: Array
+    offset: Array
+
+    @classmethod
+    def of(cls, model: Model, new_data: Any, offset: Any = None) -> "LinearPredictor":
+        design, offsets = model.design(new_data), model.new_offset(new_data, offset)
+        if not len(design):
+            raise GenbootError("The new data has no rows.")
+        if offsets.shape not in ((1,), (len(design),)):
+            raise GenbootError(f"offset needs one value for each of the {len(design)} new rows.")
+        return cls(design, offsets)
+
+    def __call__(self, theta: Array) -> Array:
+        return theta @ self.design.T + self.offset
+
+
+def varying_column(
+    model: Model, new_data: Any, n_rows: int
+) -> tuple[list[Any], tuple[str, list[Any]]]:
+    """Names for the new rows, and the axis of their plot: the one predictor that varies."""
+    is_table = isinstance(new_data, dict) or hasattr(new_data, "columns")
+    if is_table:
+        frame = as_frame(new_data)
+        frame = frame[getattr(model.source, "predictors", frame.columns)]
+    else:
+        values = np.reshape(np.asarray(new_data), (n_rows, -1))
+        frame = pd.DataFrame(values, columns=model.table.terms[-values.shape[1] :])
+    names = _plain(frame.index) if frame.index.is_unique else list(range(n_rows))
+    varying = frame.columns[frame.nunique() > 1]
+    if len(varying) == 1:
+        return names, (str(varying[0]), _plain(frame[varying[0]]))
+    return names, ("Row of the new data", [str(name) for name in names])
+
+
+def _plain(values: Any) -> list[Any]:
+    """Numbers or text, which a saved file can hold."""
+    return [v if isinstance(v, int | float) else str(v) for v in values.tolist()]

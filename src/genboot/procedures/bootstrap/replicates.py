@@ -1,0 +1,152 @@
+"""A bootstrap's solved replicates, from which the draws of any quantity follow."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.inference.inner import N_SUMS, inner_sums, reduced
+from genboot.inference.sample import Inner, Sample
+from genboot.limits import require_room
+from genboot.model.model import Model
+from genboot.procedures.bootstrap.jackknife import Jackknife
+from genboot.procedures.engine import Engine, UnitSolver
+from genboot.procedures.quantity import Quantity
+from genboot.solvers.exact import INNER_TOLERANCE, Fit
+from genboot.solvers.interface import Solutions
+from genboot.solvers.parallel import block_size, run_blocks, split
+from genboot.weights.sampler import Sampler
+
+_RESOLUTION = 1e-6  # of a quantity's scale
+
+
+def require_room_for_draws(n_resamples: int, n_inner: int, width: int) -> None:
+    """Refuse a result that would not fit in memory."""
+    columns = width * (N_SUMS if n_inner else 1)
+    require_room("The draws", n_resamples, columns, "Ask for fewer resamples or fewer quantities.")
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """The outer fits. Inner ones are not kept: they are drawn again from the seed when needed."""
+
+    engine: Engine
+    solutions: Solutions
+    n_inner: int
+    _jackknives: dict[bool, Jackknife] = field(default_factory=dict)
+
+    @property
+    def model(self) -> Model:
+        return self.engine.exact.model
+
+    @property
+    def sampler(self) -> Sampler:
+        return self.engine.demand.sampler
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The full fit, with the coefficients at all grid values side by side."""
+        fits = [self.engine.exact.fit(value) for value in self.engine.demand.grid]
+        if len(fits) == 1:
+            return fits[0]
+        parts = [fit.influence for fit in fits if fit.influence]
+        return Fit(
+            np.concatenate([fit.estimate for fit in fits]),
+            np.hstack([fit.probes for fit in fits]),
+            (lambda: np.hstack([part() for part in parts])) if parts else None,
+        )
+
+    def row_weights(self, indices: range | Array) -> Array:
+        """(len(indices), n), drawn again from the seed."""
+        return self.sampler.units.expand(self.sampler.outer(indices)).astype(float)
+
+    def sample(self, quantity: Quantity, earlier: Sample | None = None) -> Sample:
+        """The quantity's draws and inner reductions. `earlier` has those of the first replicates."""
+        count, width = len(self.solutions.status), len(quantity.estimate)
+        require_room_for_draws(count, self.n_inner, width)
+        indices = range(len(earlier.draws) if earlier else 0, count)
+        resolution = _RESOLUTION * quantity.scale
+        draws = self._draws(quantity, indices)
+        inner = self._inner(quantity, indices, draws, resolution) if self.n_inner else None
+        if earlier:
+            draws = np.vstack([earlier.draws, draws])
+        if earlier and earlier.inner and inner:
+            pairs = zip(vars(earlier.inner).values(), vars(inner).values(), strict=True)
+            inner = Inner(*map(np.vstack, pairs))
+        draws.flags.writeable = False
+        skewness = self.sampler.scheme.skewness
+        return Sample(quantity.estimate, draws, resolution, skewness, None, inner, self.n_inner)
+
+    def acceleration(self, quantity: Quantity) -> Array | None:
+        """BCa's acceleration, or None if the weights or the model have none."""
+        if self.sampler.scheme.skewness is None or self.fit.influence is None:
+            return None
+        if (weighted := quantity.weighted) not in self._jackknives:
+            exact, grid = self.engine.exact, self.engine.demand.grid
+            self._jackknives[weighted] = Jackknife(exact, grid, self.fit, weighted)
+        return self._jackknives[weighted].acceleration(quantity)
+
+    def extended(self, more: int) -> "Replicates":
+        """With further replicates, from the same weights and solver."""
+        count = len(self.solutions.status)
+        engine, solutions = self.engine.replicates(range(count, count + more), may_change=False)
+        return Replicates(engine, Solutions.stacked([self.solutions, solutions]), self.n_inner)
+
+    def _draws(self, quantity: Quantity, indices: range) -> Array:
+        if not quantity.weighted:
+            return np.array(quantity.draws(self.solutions.taken(np.s_[indices.start :]), None))
+        parts = []
+        for rows in split(indices, block_size(len(self.model.rows))):
+            solutions = self.solutions.taken(np.s_[rows.start : rows.stop])
+            parts.append(quantity.draws(solutions, self.row_weights(rows)))
+        return np.vstack(parts)
+
+    def _inner(self, quantity: Quantity, indices: range, draws: Array, resolution: Array) -> Inner:
+        engine, n_inner = self.engine, self.n_inner
+        size = min(engine.block, max(16, 2**20 // len(resolution)))
+        if quantity.weighted:
+            size = min(size, block_size(len(self.model.rows)))
+        # A block is several outer replicates whole, or a part of one.
+        blocks = [
+            (outer, inner)
+            for outer in split(indices, max(1, size // n_inner))
+            for inner in split(range(n_inner), size)
+        ]
+        job = _InnerJob(
+            self.sampler,
+            engine.solver(INNER_TOLERANCE),
+            quantity,
+            self.solutions.coefficients,
+            np.vstack([np.zeros((indices.start, len(resolution))), draws]),
+            resolution,
+            n_inner,
+        )
+        seconds = size * (engine.seconds + 1e-5 * bool(quantity.steps))
+        parts = run_blocks(job, blocks, seconds, engine.n_jobs, engine.progress, "Inner resamples")
+        sums = np.zeros((indices.stop, N_SUMS, len(resolution)))
+        for part, (outer, _) in zip(parts, blocks, strict=True):
+            sums[outer] += part
+        return reduced(sums[indices.start :], draws, n_inner)
+
+
+@dataclass(frozen=True)
+class _InnerJob:
+    sampler: Sampler
+    solver: UnitSolver
+    quantity: Quantity
+    fits: Array
+    draws: Array
+    resolution: Array
+    n_inner: int
+
+    def __call__(self, block: tuple[range, range]) -> Array:
+        outer, inner = block
+        sampler, quantity = self.sampler, self.quantity
+        pairs = zip(outer, sampler.outer(outer), strict=True)
+        parts = [sampler.inner(b, weights, inner, self.n_inner) for b, weights in pairs]
+        weights = parts[0] if len(parts) == 1 else np.vstack(parts)
+        solutions = self.solver(weights, np.repeat(self.fits[outer], len(inner), axis=0))
+        rows = sampler.units.expand(weights) if quantity.weighted else None
+        values = quantity.draws(solutions, rows).reshape(len(outer), len(inner), -1)
+        return inner_sums(values, self.draws[outer], quantity.estimate, self.resolution)

@@ -1,0 +1,185 @@
+"""What `gb.bootstrap` returns."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from genboot import storage
+from genboot.arrays import Array
+from genboot.errors import GenbootError, warn
+from genboot.families import Family, as_family
+from genboot.generator.audit import Audit
+from genboot.inference.sample import Sample
+from genboot.limits import require_count, require_room
+from genboot.model.model import Model
+from genboot.procedures.bootstrap import saving
+from genboot.procedures.bootstrap.account import Account
+from genboot.procedures.bootstrap.draws import Draws
+from genboot.procedures.bootstrap.prediction import LinearPredictor, varying_column
+from genboot.procedures.bootstrap.replicates import Replicates, require_room_for_draws
+from genboot.procedures.quantity import Quantity, Statistic
+
+if TYPE_CHECKING:
+    from genboot.generator.generator import Generator
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BootstrapResult(Draws):
+    """Draws of the coefficients, or of a function of them, with their intervals and tests.
+
+    Attributes:
+        audit: The generator's audit, or None if the solver was exact.
+    """
+
+    audit: Audit | None
+    _replicates: Replicates | None
+    _quantity: Quantity | None
+    _linear: Quantity | tuple[Sample, Family] | None = None  # `_linked`, or its recipe
+    _fingerprint: str | None = None
+
+    @classmethod
+    def of(
+        cls, replicates: Replicates, quantity: Quantity, earlier: Sample | None = None
+    ) -> "BootstrapResult":
+        """Evaluate a quantity on the replicates, and warn of any that failed."""
+        sample, account = replicates.sample(quantity, earlier), Account.of(replicates, quantity)
+        if failures := account.failures(sample):
+            warn(" ".join(filter(None, [failures, account.standard_errors(sample)])))
+        return cls(sample, account, replicates.engine.audit, replicates, quantity)
+
+    @property
+    def generator(self) -> "Generator | None":
+        """The generator that made the draws, if one did."""
+        return self._replicates and self._replicates.engine.generator
+
+    def weights(self, indices: Sequence[int] | Array) -> Array:
+        """These replicates' row weights (len(indices), n), drawn again from the seed.
+
+        They multiply the model's own, so `solve(model, weights)` gives the replicates' fits.
+        """
+        replicates, count = self._live()[0], len(self.draws)
+        wanted = np.atleast_1d(indices)
+        if wanted.size and (wanted.dtype.kind not in "iu" or wanted.ndim > 1):
+            raise GenbootError("indices must be a list of whole numbers.")
+        if ((wanted < -count) | (wanted >= count)).any():
+            raise GenbootError(f"indices must be below the number of replicates, {count}.")
+        require_room("The weights", len(wanted), len(replicates.model.rows), "Ask for fewer.")
+        return replicates.row_weights(wanted % count)
+
+    def apply(
+        self, fn: Callable[..., Any], weighted: bool = False, vectorized: bool = False
+    ) -> "BootstrapResult":
+        """The same kind of result, for a function of the coefficients.
+
+        After a double bootstrap this solves the inner replicates again.
+
+        Args:
+            fn: `fn(theta)`, in plain NumPy, with `theta` in the order of this result's terms. It
+                returns a number, a vector, or a dict or Series whose keys name the values.
+            weighted: Call `fn(theta, w)`, where `w` is the replicate's weights over `model.rows`,
+                case weights and frequencies included.
+            vectorized: Call `fn` on many replicates at once, with a row for each.
+        """
+        replicates, quantity = self._live()
+        statistic = Statistic(fn, weighted, vectorized)
+        return self.of(replicates, quantity.then(statistic, replicates.fit))
+
+    def predict(self, new_data: Any, offset: Any = None) -> "BootstrapResult":
+        """The same kind of result, for predictions on the response's scale.
+
+        For a Cox model these are hazard ratios against a row whose columns are all zero.
+
+        Args:
+            new_data: A frame with the formula's columns, or a matrix for `Model.from_arrays`.
+            offset: For the new rows, if the model's was given as an array.
+        """
+        replicates, quantity = self._live()
+        model, fit = replicates.model, replicates.fit
+        if quantity.names != model.terms:
+            raise GenbootError("predict needs the result for the coefficients, not a function's.")
+        predictor = LinearPredictor.of(model, new_data, offset)
+        require_room_for_draws(len(self.draws), self.n_inner, len(predictor.design))
+        names, axis = varying_column(model, new_data, len(predictor.design))
+        linear = quantity.then(Statistic(predictor, vectorized=True), fit, names)
+        mean = linear.then(Statistic(model.family.mean, vectorized=True), fit, names)
+        result = self.of(replicates, mean)
+        linked = not getattr(model.family, "location", False)
+        account = replace(result._account, axis=axis)
+        return replace(result, _account=account, _linear=linear if linked else None)
+
+    def extend(self, n_resamples: int) -> "BootstrapResult":
+        """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""
+        replicates, quantity = self._live()
+        total = len(self.draws) + require_count("n_resamples", n_resamples, 1)
+        width = max(len(quantity.names), len(replicates.fit.estimate))
+        require_room_for_draws(total, self.n_inner, width)
+        if (matrix := replicates.sampler.matrix) is not None and total > len(matrix):
+            raise GenbootError(f"The matrix of weights has only {len(matrix)} rows.")
+        result = self.of(replicates.extended(n_resamples), quantity, self._sample)
+        account = replace(result._account, axis=self._account.axis)
+        return replace(result, _account=account, _linear=self._linear)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to a file, which holds no data rows. `load` opens it."""
+        parts = {"sample": saving.pack_sample(self._accelerated)}
+        if self._linked:
+            parts["linear"] = saving.pack_sample(self._linked[0])
+        # A user's function cannot be stored, so only the coefficients can be drawn again.
+        if self._replicates and self._quantity and not self._quantity.steps:
+            parts["replicates"] = saving.pack_replicates(self._replicates)
+        description: dict[str, Any] = {
+            "kind": "bootstrap",
+            "fingerprint": self._fingerprint or self._live()[0].model.fingerprint(),
+            "account": asdict(self._account),
+            "audit": self.audit and self.audit.describe(),
+            "family": self._linked and self._linked[1].name,
+        }
+        arrays: dict[str, Array] = {}
+        for name, (words, own) in parts.items():
+            description[name] = words
+            arrays |= storage.under(name, own)
+        storage.save(path, description, arrays)
+
+    @classmethod
+    def unpacked(
+        cls, model: Model | None, description: dict[str, Any], arrays: dict[str, Array]
+    ) -> "BootstrapResult":
+        """The inverse of `save`."""
+
+        def part(name: str) -> saving.Packed:
+            return description[name], storage.within(name, arrays)
+
+        account, replicates, quantity = Account(**description["account"]), None, None
+        if model is not None and "replicates" in description:
+            replicates = saving.unpack_replicates(model, *part("replicates"))
+            quantity = Quantity.coefficients(account.names, replicates.fit, model.weights)
+        audit = description["audit"] and Audit.restored(description["audit"])
+        sample, linear = saving.unpack_sample(*part("sample")), None
+        if "linear" in description:
+            linear = saving.unpack_sample(*part("linear")), as_family(description["family"])
+        return cls(sample, account, audit, replicates, quantity, linear, description["fingerprint"])
+
+    @cached_property
+    def _accelerated(self) -> Sample:
+        if self._sample.acceleration is not None or not self._replicates or not self._quantity:
+            return self._sample
+        return replace(self._sample, acceleration=self._replicates.acceleration(self._quantity))
+
+    @cached_property
+    def _linked(self) -> tuple[Sample, Family] | None:
+        if not isinstance(self._linear, Quantity):
+            return self._linear
+        replicates = self._live()[0]
+        return replicates.sample(self._linear), replicates.model.family
+
+    def _live(self) -> tuple[Replicates, Quantity]:
+        if self._replicates is None or self._quantity is None:
+            raise GenbootError(
+                "This needs the replicates themselves. Save the result for the coefficients, and "
+                "open it with its model: gb.load(path, model)."
+            )
+        return self._replicates, self._quantity

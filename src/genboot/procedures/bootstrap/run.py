@@ -1,0 +1,86 @@
+"""`gb.bootstrap`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from genboot.errors import GenbootError
+from genboot.generator.demand import Demand
+from genboot.limits import require_count
+from genboot.model.model import Model
+from genboot.procedures.bootstrap.replicates import Replicates, require_room_for_draws
+from genboot.procedures.bootstrap.result import BootstrapResult
+from genboot.procedures.engine import choose_engine
+from genboot.procedures.quantity import Quantity, Statistic
+from genboot.solvers.choose import exact_solver, required_value
+from genboot.weights.sampler import as_seed
+
+_DEFAULT_RESAMPLES = 9999
+
+
+def bootstrap(
+    model: Model,
+    n_resamples: int | None = None,
+    n_inner: int = 0,
+    weights: Any = "multinomial",
+    n_subgroups: int | str | None = "auto",
+    statistic: Callable[..., Any] | Statistic | None = None,
+    *,
+    method: Any = "auto",
+    rng: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> BootstrapResult:
+    """Refit a model under random weights.
+
+    Args:
+        model: What to refit.
+        n_resamples: Replicates: by default 9,999, or all the rows of a matrix of weights.
+        n_inner: Resamples of each replicate. Above 0, this is the double bootstrap, which gives
+            calibrated, symmetric and studentized intervals.
+        weights: "multinomial", "dirichlet", "poisson", "mammen", "moving-block" or a
+            `MovingBlock`, or your own matrix (replicates, rows).
+        n_subgroups: Let random groups of rows share a weight. "auto" does so only for the
+            generator on large data, and None never does.
+        statistic: Report this function of the coefficients, as `BootstrapResult.apply` would. With
+            `n_inner`, that saves solving the inner replicates twice.
+        method: "exact", "generator", a trained `Generator`, or "auto" for the generator only where
+            it is faster, passes its audit and can hide no failed replicate.
+        rng: A seed or a NumPy generator.
+        n_jobs: Workers. By default every core, or what `joblib.parallel_config` says.
+        progress: Whether to show a progress bar. By default, in terminals and notebooks.
+    """
+    exact = exact_solver(model)
+    n_inner = require_count("n_inner", n_inner, 0)
+    grid = np.array([required_value(exact)])
+    demand = Demand.of(model, weights, as_seed(rng), grid, n_inner > 0)
+    n_resamples = checked_resamples(demand, n_resamples, _DEFAULT_RESAMPLES)
+    require_room_for_draws(n_resamples, n_inner, len(model.terms))
+
+    fit = exact.fit(grid[0])
+    quantity = Quantity.coefficients(model.terms, fit, model.weights)
+    if statistic is not None:  # tried before the work, in case it raises
+        statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
+        quantity = quantity.then(statistic, fit)
+    engine = choose_engine(
+        exact,
+        demand,
+        n_resamples,
+        n_inner,
+        method=method,
+        n_subgroups=n_subgroups,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+    return BootstrapResult.of(Replicates(*engine.replicates(range(n_resamples)), n_inner), quantity)
+
+
+def checked_resamples(demand: Demand, n_resamples: int | None, default: int) -> int:
+    """The number of replicates, which a matrix of weights limits."""
+    matrix = demand.sampler.matrix
+    if n_resamples is None:
+        n_resamples = default if matrix is None else len(matrix)
+    if matrix is not None and require_count("n_resamples", n_resamples, 2) > len(matrix):
+        raise GenbootError(f"n_resamples is {n_resamples}, but weights has {len(matrix)} rows.")
+    return require_count("n_resamples", n_resamples, 2)

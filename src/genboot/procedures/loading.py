@@ -1,0 +1,41 @@
+"""`gb.load`."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from genboot import storage
+from genboot.errors import GenbootError
+from genboot.model.model import Model
+
+# What a file's "kind" opens as. Each class has `unpacked(model, description, arrays)`.
+_KINDS = {
+    "generator": ("generator.generator", "Generator"),
+    "bootstrap": ("procedures.bootstrap.result", "BootstrapResult"),
+}
+
+
+def load(path: str | os.PathLike[str], model: Model | None = None) -> Any:
+    """Open a saved generator or result. Opening runs no code from the file.
+
+    Args:
+        path: What `save` wrote.
+        model: The same model on the same data. A generator needs it. A result opens without it,
+            but can then give only what follows from its draws.
+    """
+    description, arrays = storage.read(path)
+    if description["kind"] not in _KINDS:
+        raise GenbootError(f"{path} holds a {description['kind']!r}. Upgrade genboot to open it.")
+    if model is None and description["kind"] == "generator":
+        raise GenbootError(
+            "A generator holds no data, so it needs its model: gb.load(path, model)."
+        )
+    if model is not None and not isinstance(model, Model):
+        raise GenbootError(f"Expected a gb.Model, not {type(model).__name__}.")
+    if model is not None and model.fingerprint() != description["fingerprint"]:
+        raise GenbootError(
+            f"{path} was made from other data or another model: the fingerprints differ. The rows, "
+            "their order, the formula, the family and the weights must all be the same."
+        )
+    module, name = _KINDS[description["kind"]]
+    return getattr(import_module(f"genboot.{module}"), name).unpacked(model, description, arrays)

@@ -1,0 +1,99 @@
+"""What procedures and generators need from an exact solver, beyond `solve`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.model.model import Model
+from genboot.model.rank import triangular_factor
+from genboot.solvers.fragility import fragile_directions
+from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.matrices import Gram
+from genboot.weights.sampler import Sampler
+
+OUTER_TOLERANCE = 1e-3  # in standard errors
+INNER_TOLERANCE = 1e-2
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The full-data fit at one grid value.
+
+    Attributes:
+        estimate: (p,).
+        probes: (k, p) generic moves about one standard error long. They give any function of the
+            coefficients a scale.
+        influence: Returns (n, p): the change in the estimate per unit of each row's resampling
+            weight, in a new array. None where that derivative does not exist.
+    """
+
+    estimate: Array
+    probes: Array
+    influence: Callable[[], Array] | None
+
+
+def generic_vectors(count: int, length: int) -> Array:
+    """Fixed normal vectors, which are orthogonal to nothing that a user would ask about."""
+    return np.random.default_rng(length).standard_normal((count, length))
+
+
+class ExactSolver(ABC):
+    """A model's exact solver. Its own `solve` is accurate to 1e-6 of a standard error."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @property
+    def own_value(self) -> float | None:
+        """The model's own grid value: its λ if it is penalised (None if unset), else its η."""
+        return self.model.lam if self.model.penalty is not None else self.model.family.eta
+
+    @abstractmethod
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        """As `Solver.solve`."""
+
+    @abstractmethod
+    def fit(self, value: float) -> Fit:
+        """Fit the full data, raising `GenbootError` if they have no estimate."""
+
+    @abstractmethod
+    def seconds(self, n_values: int) -> float:
+        """Rough time for one replicate at `n_values` grid values, from sizes alone."""
+
+    @abstractmethod
+    def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+        """A solver for this sampler's row weights, accurate to `tolerance` standard errors.
+
+        It is sent to workers, so it holds only the arrays that it needs.
+        """
+
+    def failure_likely(self, sampler: Sampler, n_outer: int, n_inner: int) -> bool:
+        """Whether over 0.01 replicates may lose a level, or all its events or non-events."""
+        if not sampler.drops_units and not n_inner:
+            return False
+        # A unit misses a resample with probability 0.37, and an inner one with 0.53.
+        rate = -np.log(0.53 if n_inner else 0.37)
+        fewest_safe = np.log(100 * n_outer * max(n_inner, 1)) / rate
+        return self._loses_directions(sampler, 1 - 0.07 ** (1 / fewest_safe))
+
+    def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
+        model = self.model
+        free = model.factors == 0
+        design = model.design() if free.all() else model.design()[:, free]
+        if model.family.name == "cox":
+            design = np.column_stack([design, np.ones(len(design))])
+        if not design.size:
+            return False
+        for mask in model.family.outcomes(model.response) or [True]:
+            present = (model.weights > 0) * mask * 1.0
+            factor = triangular_factor(design, present)
+            if (np.abs(np.diag(factor)) <= 1e-9 * np.linalg.norm(factor, axis=0)).any():
+                return True
+            rows = design @ np.linalg.inv(factor)
+            rows *= present[:, None]
+            if fragile_directions(Gram(rows), rows, sampler.units, kept_share).size:
+                return True
+        return False

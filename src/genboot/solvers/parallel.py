@@ -1,0 +1,117 @@
+"""The one block runner: threads by default, or whichever joblib backend the user has set."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from threading import Event, Lock
+from typing import Any, TypeVar
+
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
+
+from genboot.errors import GenbootError
+from genboot.report.progress import progress_bar
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+_TASK_SECONDS = 0.05  # long enough to hide joblib's overhead, short enough for Ctrl-C
+_NOT_WORTH_THREADS = 0.01
+
+
+def block_size(n_rows: int) -> int:
+    """Replicates to a block: enough to fill vector registers, few enough to stay in cache."""
+    size = 1 << (2**17 // n_rows or 1).bit_length()
+    return min(max(size, 16 if n_rows <= 2**18 else 8), 2048)
+
+
+def split(indices: range, size: int) -> list[range]:
+    """Consecutive blocks of at most `size`."""
+    return [indices[first : first + size] for first in range(0, len(indices), size)]
+
+
+def run_blocks(
+    job: Callable[[Block], Result],
+    blocks: Sequence[Block],
+    seconds: float,
+    n_jobs: int | None = None,
+    progress: bool | None = False,
+    description: str = "",
+    local: bool = False,
+) -> Iterator[Result]:
+    """Yield `job(block)` for each block, in order.
+
+    Args:
+        job: It goes to each worker once, so it carries the data and the blocks do not.
+        blocks: Small descriptions of the work, such as ranges of replicates.
+        seconds: Rough time for one block, which sets how many make a task.
+        n_jobs: As in joblib. By default every core, or what `joblib.parallel_config` says.
+        progress: As for `progress_bar`.
+        description: The progress bar's label.
+        local: Whether to keep to this process, whatever the backend.
+    """
+    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+        raise GenbootError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
+    backend, configured = get_active_backend(prefer="threads")
+    threads = local or getattr(backend, "uses_threads", False)
+    workers = n_jobs or configured or -1
+    if threads and (len(blocks) == 1 or seconds * len(blocks) < _NOT_WORTH_THREADS):
+        workers = 1
+    balanced = -(-len(blocks) // (8 * effective_n_jobs(workers)))
+    size = max(1, min(balanced, int(_TASK_SECONDS * (1 if threads else 10) / seconds)))
+    tasks = [blocks[first : first + size] for first in range(0, len(blocks), size)]
+
+    shared = job
+    if not threads and hasattr(backend, "client"):
+        # On every Dask worker at once, so that losing one worker loses no data.
+        shared = backend.client.scatter([job], broadcast=True, hash=False)[0]
+    stop = Event()
+    parallel = Parallel(
+        workers,
+        backend="threading" if threads else None,
+        return_as="generator",
+        batch_size=1,
+        pre_dispatch="4*n_jobs",
+    )
+    with progress_bar(len(blocks), description, progress) as advance, _one_blas_thread():
+        try:
+            calls = (delayed(_run)(shared, task, stop if threads else None) for task in tasks)
+            for results in parallel(calls):
+                advance(len(results))
+                yield from results
+        finally:
+            stop.set()
+
+
+def _run(job: Callable[[Any], Any], blocks: Sequence[Any], stop: Event | None) -> list[Any]:
+    with _one_blas_thread():
+        return [job(block) for block in blocks if stop is None or not stop.is_set()]
+
+
+_blas_lock = Lock()
+_blas_users = 0
+_blas_limit: Any = None
+
+
+@cache
+def _blas_controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Our threads already fill the cores. The limit is process-wide, so the last user lifts it."""
+    global _blas_users, _blas_limit
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit = _blas_controller().limit(limits=1, user_api="blas")
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.restore_original_limits()

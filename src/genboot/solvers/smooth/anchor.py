@@ -1,0 +1,157 @@
+"""The full-data fit, and the whitened coordinates around it in which every replicate is solved."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, listed
+from genboot.families import CustomLoss, LinearFamily
+from genboot.model.model import Model
+from genboot.model.rank import triangular_factor
+from genboot.solvers.interface import Status
+from genboot.solvers.matrices import inverse_root
+from genboot.solvers.smooth.calculus import Calculus, calculus_of
+from genboot.solvers.smooth.newton import newton
+from genboot.solvers.smooth.rows import CustomRows
+from genboot.solvers.smooth.surface import Surface
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """A surface whose minimum is at δ = 0, with δ in standard errors on average.
+
+    Attributes:
+        hessian: At δ = 0. It is the identity, unless the loss is flat in places.
+        covariance: The sandwich covariance of δ under the model's sampling design.
+    """
+
+    calculus: Calculus
+    hessian: Array
+    covariance: Array
+
+    @property
+    def surface(self) -> Surface:
+        return self.calculus.surface
+
+    @property
+    def narrowest(self) -> float:
+        """The smallest standard error of a term, as a distance in δ."""
+        basis = self.surface.basis / np.abs(self.surface.basis).max(axis=1, keepdims=True)
+        variances = np.sum(basis @ self.covariance * basis, axis=1) / np.sum(basis**2, axis=1)
+        return float(np.sqrt(max(variances.min(), 0)))
+
+    def influence(self) -> Array:
+        """As `Fit.influence`."""
+        values = self.calculus.scores()
+        bread = -np.linalg.pinv(self.hessian) @ self.surface.basis.T
+        for first in range(0, len(values), 8192):  # in place, for large data
+            values[first : first + 8192] @= bread
+        return values
+
+
+def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = None) -> Anchor:
+    """Fit the full data, from scratch or from another grid value's surface."""
+    ones, origin = np.ones((1, len(model.rows)), np.float32), np.zeros((1, len(model.terms)))
+    if near is None:
+        anchor = _whitened(model, _rough_surface(model, eta, lam))
+    else:
+        anchor = _whitened(model, near.at(eta if near.penalty is None else lam))
+    for _ in range(6):
+        solution = newton(anchor.calculus, ones, origin, model.family.can_diverge)
+        delta, status = solution.coefficients[0, 0], solution.status[0, 0]
+        if status == Status.PARTIAL:
+            _refuse(model, anchor.surface.basis, solution.directions[0])
+        if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
+            return anchor
+        surface = anchor.surface.moved(delta)
+        del anchor  # large data has room for only so many copies
+        anchor = _whitened(model, surface)
+        del surface
+        if isinstance(model.family, CustomLoss):
+            _require_a_minimum(model, anchor)
+    raise GenbootError(
+        "The fit to the full data did not converge. Check for extreme values; for a custom loss, "
+        "check that it is smooth and bounded below, and try another init."
+    )
+
+
+def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
+    """Start near the answer, in coordinates that do not depend on the columns' units."""
+    surface, p = Surface.of(model, eta, lam), len(model.terms)
+    if isinstance(surface.rows, CustomRows):
+        surface = surface.moved(model.source.init)
+        calculus = Calculus(surface)
+        sizes = np.sqrt(np.abs(np.diag(calculus.information(np.ones((1, len(model.rows))))[0])))
+        return surface.moved(np.zeros(p), np.diag(1 / np.where(sizes > 0, sizes, 1)))
+
+    design = surface.rows.design  # type: ignore[attr-defined]
+    weights = surface.weights[getattr(surface.rows, "order", slice(None))]
+    factor = triangular_factor(design, weights)
+    if model.penalty is not None:  # its columns may be collinear
+        sizes = np.linalg.norm(factor, axis=0)
+        stiffening = np.diag(np.where(sizes > 0, sizes, 1) * 1e-2 * (model.factors > 0))
+        factor = np.linalg.qr(np.vstack([factor, stiffening]), mode="r")
+    surface = surface.moved(np.zeros(p), np.linalg.inv(factor))
+    if not isinstance(model.family, LinearFamily):
+        return surface
+    goal = model.family.start(model.response) - (0 if model.offset is None else model.offset)
+    return surface.moved((weights * goal) @ surface.rows.design)  # type: ignore[attr-defined]
+
+
+def _whitened(model: Model, surface: Surface) -> Anchor:
+    """Rescale so that the Hessian at δ = 0 is the identity and the mean sandwich variance is 1."""
+    calculus, (n, p) = calculus_of(surface), (len(model.rows), len(model.terms))
+    hessian = calculus.derivatives(np.zeros((1, p)), np.ones((1, n)))[2][0]
+    scores = calculus.scores()
+    if not (np.isfinite(hessian).all() and np.isfinite(scores).all()):
+        raise GenbootError(
+            "The loss or its derivatives overflow. Rescale the response, and check that an "
+            "offset is on the scale of the linear predictor (for counts, the log of the exposure)."
+        )
+    metric = hessian
+    if not model.family.can_diverge:  # Huber's loss may have no curvature in some direction
+        metric = hessian + 1e-3 * calculus.information(np.ones((1, n)))[0]
+    root = inverse_root(metric, floor=1e-12)
+    by_row = np.sum(root @ (scores.T @ scores) * root) / p / model.units.copies.max()
+    meat = root @ model.units.covariance(scores) @ root
+    del scores
+    # The floors keep a perfect fit, whose residuals are rounding error, from setting the scale.
+    size = np.linalg.norm(np.linalg.solve(surface.basis @ root, surface.centre))
+    variance = max(np.trace(meat) / p, 1e-4 * by_row, 1e-16 * size**2 / n, 1e-200)
+    whitened = surface.moved(np.zeros(p), root * np.sqrt(variance), 1 / variance)
+    hessian = root @ hessian @ root
+    bread = inverse_root(hessian, floor=1e-2)
+    return Anchor(calculus_of(whitened), hessian, bread @ bread @ meat @ bread @ bread / variance)
+
+
+def _require_a_minimum(model: Model, anchor: Anchor) -> None:
+    """Whitening anew would hide a direction that has gone flat, so look one unit along each way.
+
+    A user's loss has no natural scale by which to call a curvature small.
+    """
+    p = len(model.terms)
+    ones, calculus = np.ones((1, len(model.rows))), anchor.calculus
+    here, gradient, _ = calculus.derivatives(np.zeros((1, p)), ones)
+    length = np.linalg.norm(gradient)
+    if 0 < length < 1e-2:
+        ahead = calculus.derivatives(-gradient / length, ones)[0]
+        if ahead[0] <= here[0] + 1e-4:
+            way = -gradient[0] / length
+            _refuse(model, anchor.surface.basis, np.stack([0 * way, way, way]))
+
+
+def _refuse(model: Model, basis: Array, directions: Array) -> NoReturn:
+    involved = np.abs(directions @ basis.T) > 1e-3 * np.linalg.norm(basis, axis=1)
+    names = np.array(model.terms)
+    if involved[0].any():
+        raise GenbootError(
+            f"The data do not determine {listed(names[involved[0]])}: the loss is the same along "
+            "some combination of them. Leave one out, or add a penalty."
+        )
+    raise GenbootError(
+        f"There is separation in the full data: the estimate of {listed(names[involved.any(0)])} "
+        "is infinite, as when a level has no events, or only events, or a predictor splits the "
+        "outcomes perfectly. Merge such levels, leave the term out, or add penalty='ridge'."
+    )

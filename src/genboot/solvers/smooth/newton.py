@@ -1,0 +1,107 @@
+"""Safeguarded Newton in float64, for a stack of replicates. It also diagnoses those that fail."""
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.solvers.exact import generic_vectors
+from genboot.solvers.interface import Solutions, Status
+from genboot.solvers.matrices import exceeds, solve_shifted
+from genboot.solvers.smooth.calculus import Calculus
+
+# These assume whitened coordinates: a Hessian near the identity, and δ in standard errors.
+_CONVERGED = 1e-14  # squared length of the step, in the Hessian's metric
+_LEAST_DAMPING = 1e-13
+_FLAT = 1e-10  # a diverging fit converges, in the sense above, with less curvature than this
+_MAX_ITERATIONS = 400
+
+
+def newton(calculus: Calculus, weights: Array, start: Array, can_diverge: bool) -> Solutions:
+    """Minimise for weights (B, n) from δ (B, p). The result, in δ, has one grid value."""
+    n, p = weights.shape[1], start.shape[1]
+    step = max(1, 2**18 // max(n, p * p // 8))
+    parts = []
+    for first in range(0, len(weights), step):
+        block = weights[first : first + step]
+        delta, hessians, converged = _minimise(calculus, block, start[first : first + step])
+        status = np.where(converged, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
+        flat = np.flatnonzero(converged & ~exceeds(hessians, _FLAT))
+        directions = np.zeros((0, 3, p))
+        if len(flat):
+            information = calculus.information(block[flat])
+            directions = _flat_directions(delta[flat], hessians[flat], information, can_diverge)
+        partial = directions.any(axis=(1, 2))
+        status[flat[partial]] = Status.PARTIAL
+        parts.append(Solutions(delta[:, None], status[:, None], directions[partial]))
+    return Solutions.stacked(parts)
+
+
+def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, Array, Array]:
+    """Levenberg's method: a rejected step adds damping, so it serves non-convex losses too."""
+    delta = np.array(start, float)
+    value, gradient, hessian = map(np.array, calculus.derivatives(delta, weights))
+    damping, least = np.full((2, len(delta)), _LEAST_DAMPING)
+    previous, converged = np.full(len(delta), np.inf), np.zeros(len(delta), bool)
+    active = np.flatnonzero(_finite(value, gradient, hessian))
+    for _ in range(_MAX_ITERATIONS):
+        if not len(active):
+            break
+        step, definite = solve_shifted(hessian[active], damping[active], -gradient[active])
+        decrement, length = -np.sum(step * gradient[active], axis=1), np.linalg.norm(step, axis=1)
+        # Rounding in the gradient can keep the decrement from ever reaching its goal.
+        stalled = (decrement < 1e-12) & (decrement > 0.9 * previous[active])
+        small = definite & ((decrement < _CONVERGED) | stalled)
+        done = small & (damping[active] <= least[active])
+        converged[active[done]] = True
+        delta[active[polish := done & (length < 1e-4)]] += step[polish]
+        previous[active] = np.where(definite, decrement, np.inf)
+
+        damping[active[small]] = least[active[small]]
+        if len(indefinite := active[~definite]):
+            least[indefinite] = np.minimum(10 * least[indefinite], _FLAT)
+            lowest = np.linalg.eigvalsh(hessian[indefinite])[:, 0]
+            damping[indefinite] = np.maximum(-2 * lowest, 10 * damping[indefinite])
+
+        moving = definite & ~small
+        if len(trying := active[moving]):
+            trial = delta[trying] + step[moving]
+            found = calculus.derivatives(trial, weights[trying])
+            rounding = 1e-13 * (np.abs(value[trying]) + 1e3)
+            better = _finite(*found) & (found[0] <= value[trying] + rounding)
+            for kept, new in zip((delta, value, gradient, hessian), (trial, *found), strict=True):
+                kept[trying[better]] = new[better]
+            # Enough damping to quarter the step, and to bring a wild one back within sight.
+            reach = 100 * (1 + np.linalg.norm(delta[trying], axis=1))
+            harder = np.maximum(
+                damping[trying] + 3 * decrement[moving] / length[moving] ** 2,
+                np.linalg.norm(gradient[trying], axis=1) / reach,
+            )
+            softer = np.maximum(damping[trying] / 10, least[trying])
+            damping[trying] = np.where(better, softer, harder)
+        active = active[~done]
+    return delta, hessian, converged
+
+
+def _finite(value: Array, gradient: Array, hessian: Array) -> Array:
+    return np.isfinite(value) & np.isfinite(gradient).all(1) & np.isfinite(hessian).all((1, 2))
+
+
+def _flat_directions(delta: Array, hessians: Array, information: Array, can_diverge: bool) -> Array:
+    """Split the directions without curvature, as `Solutions.directions` describes.
+
+    Those that were flat at the full-data fit too are undetermined. The others became flat on the
+    way, so the fit is running off along them.
+    """
+    flat = _null_projector(hessians)
+    undetermined = _null_projector(flat @ information @ flat + np.eye(delta.shape[1]) - flat)
+    diverging = (flat - undetermined) * can_diverge
+    generic = generic_vectors(1, delta.shape[1])[0]
+    drift = np.einsum("bij,bj->bi", diverging, delta)
+    directions = np.stack([undetermined @ generic, drift, diverging @ generic], axis=1)
+    ranks = np.trace(np.stack([undetermined, diverging, diverging], axis=1), axis1=2, axis2=3)
+    lengths = np.linalg.norm(directions, axis=2) + 1e-300
+    return directions * ((ranks > 0.5) / lengths)[:, :, None]
+
+
+def _null_projector(matrices: Array) -> Array:
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * (np.abs(values) < 2 * _FLAT)[:, None, :]) @ vectors.transpose(0, 2, 1)

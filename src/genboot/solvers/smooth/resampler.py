@@ -1,0 +1,131 @@
+"""The smooth solver as procedures use it: sweeps for most replicates, Newton for the rest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.solvers.exact import generic_vectors
+from genboot.solvers.fragility import fragile_directions
+from genboot.solvers.interface import Solutions, Status
+from genboot.solvers.matrices import exceeds
+from genboot.solvers.parallel import block_size
+from genboot.solvers.smooth.anchor import Anchor
+from genboot.solvers.smooth.calculus import LinearCalculus, calculus_of
+from genboot.solvers.smooth.newton import newton
+from genboot.solvers.smooth.surface import Surface
+from genboot.solvers.smooth.sweeps import sweep
+from genboot.solvers.xla import Resident, cast, in_blocks
+from genboot.weights.sampler import Sampler
+
+# A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three
+# inner resamples in a million.
+_KEPT_SHARE = 0.1
+_LEAST_INFORMATION = 0.02
+
+
+class Sweeper:
+    """Solves replicates at one grid value, in the anchor's coordinates."""
+
+    def __init__(self, anchor: Anchor, sampler: Sampler, can_diverge: bool) -> None:
+        self.calculus, self.can_diverge = anchor.calculus, can_diverge
+        self.narrowest = anchor.narrowest
+        self.size = block_size(len(anchor.surface.weights))
+        self.dtype = np.float32 if single_precision_suffices(anchor) else np.float64
+        self.resident = Resident(cast(pivoted(anchor), self.dtype))
+
+        # Sweeps see no gradient along a direction that a replicate has lost, and would call it
+        # solved. So the directions that can be lost are checked in every replicate.
+        fragile = np.eye(len(anchor.hessian))
+        if sampler.scheme.exchangeable:
+            support = self.calculus.support()
+            information = self.calculus.information
+            fragile = fragile_directions(information, support, sampler.units, _KEPT_SHARE)
+        self.screen = self.calculus.within(fragile) if fragile.size else None
+
+    def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
+        """Solve for weights (B, n), from δ (B, p) if given, to `tolerance` standard errors."""
+        p = self.calculus.surface.basis.shape[1]
+        if self.narrowest < 0.01:  # some term hardly varies, so only Newton is precise enough
+            return newton(self.calculus, weights, np.zeros((len(weights), p)), self.can_diverge)
+
+        start, inverse = self._setting_out(weights, start, p)
+        tolerance *= min(self.narrowest, 1)
+        margin = 0.5 if self.screen is None else 0.1
+        settings = cast((inverse, margin * tolerance), self.dtype)
+        delta, residual = in_blocks(
+            lambda *block: sweep(self.resident.tree, *block, *settings),
+            self.size,
+            weights.astype(np.float32, copy=False),
+            start.astype(self.dtype),
+        )
+        settled = np.isfinite(residual)
+        delta = np.where(settled[:, None], delta, 0).astype(float)
+        if self.screen is not None:
+            calculus, rows = self.screen
+            needed = np.maximum(residual / tolerance, _LEAST_INFORMATION)
+            settled &= exceeds(calculus.information(weights[:, rows]), needed)
+        if settled.all():
+            return Solutions.solved(delta[:, None])
+        rest = newton(self.calculus, weights[~settled], delta[~settled], self.can_diverge)
+        status = np.full((len(delta), 1), Status.SOLVED, np.int8)
+        delta[~settled], status[~settled] = rest.coefficients[:, 0], rest.status
+        return Solutions(delta[:, None], status, rest.directions)
+
+    def _setting_out(self, weights: Array, start: Array | None, p: int) -> tuple[Array, Array]:
+        """Where the sweeps start, and the inverse Hessian that they assume.
+
+        The inner resamples of one outer replicate share its fit and its Hessian. A start with
+        little curvature is not used: its small gradients would pass for convergence.
+        """
+        if start is not None and len(weights) >= 4 * p and (start[0] == start[-1]).all():
+            mean = weights[: 8 * p].mean(axis=0, keepdims=True)
+            hessian = self.calculus.derivatives(start[:1], mean)[2]
+            if exceeds(hessian, 0.05)[0]:
+                return start, np.linalg.inv(hessian[0])
+        return np.zeros((len(weights), p)), np.eye(p)
+
+
+class Resampler:
+    """A `Solver` over a fixed grid, in the terms' own units."""
+
+    def __init__(self, sweepers: dict[str, Sweeper], tolerance: float) -> None:
+        self.sweepers, self.tolerance = sweepers, tolerance
+
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        parts = []
+        for k, value in enumerate(grid):
+            sweeper = self.sweepers[grid_key(value)]
+            surface, delta = sweeper.calculus.surface, None
+            if start is not None:
+                delta = (start[:, k] - surface.centre) @ np.linalg.inv(surface.basis).T
+            solved = sweeper.solve(weights, delta, self.tolerance)
+            parts.append(solved.mapped(surface.centre, surface.basis))
+        return Solutions.side_by_side(parts)
+
+
+def grid_key(value: float) -> str:
+    """A grid value as a dict key; NaN, which stands for no η, is not equal to itself."""
+    return float(value).hex()
+
+
+def pivoted(anchor: Anchor) -> Surface:
+    """The anchor's surface, prepared for float32 sums."""
+    if not isinstance(anchor.calculus, LinearCalculus):
+        return anchor.surface
+    rows, slopes = anchor.calculus.rows, anchor.calculus.slopes()
+    return replace(anchor.surface, rows=replace(rows, pivot=slopes, pull=slopes @ rows.design))
+
+
+def single_precision_suffices(anchor: Anchor) -> bool:
+    """Whether rounding the inputs to float32 moves the gradient by far less than the tolerance."""
+    n, p = len(anchor.surface.weights), len(anchor.hessian)
+    delta, weights = generic_vectors(1, p), np.random.default_rng(0).exponential(size=(1, n))
+    surface = anchor.surface.moved(delta[0])
+    rounded = cast(surface, np.float32)
+    if not (1e-25 < np.abs(surface.weights).max() < 1e25):
+        return False
+    with np.errstate(all="ignore"):
+        exact = calculus_of(surface).derivatives(0 * delta, weights)[1]
+        coarse = calculus_of(cast(rounded, np.float64)).derivatives(0 * delta, weights)[1]
+    return bool(np.linalg.norm(exact - coarse) < 5e-5 * min(anchor.narrowest, 1))

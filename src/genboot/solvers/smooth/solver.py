@@ -1,0 +1,98 @@
+"""The exact solver for every smooth model: GLMs, Huber, Cox and users' losses, with any ridge."""
+
+from functools import cached_property
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.families import Cox, CustomLoss, LinearFamily
+from genboot.model.model import Model
+from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
+from genboot.solvers.fragility import fragile_directions
+from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.smooth.anchor import Anchor, find_anchor
+from genboot.solvers.smooth.newton import newton
+from genboot.solvers.smooth.resampler import Resampler, Sweeper, grid_key
+from genboot.weights.sampler import Sampler
+
+
+class SmoothSolver(ExactSolver):
+    """Newton's method for `solve`, and sweeps for resampling."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._anchors: dict[str, Anchor] = {}
+        self._sweepers: dict[tuple[str, object, bool], Sweeper] = {}
+
+    @cached_property
+    def eta(self) -> float:
+        """The loss's η, decided from the data if the family leaves it open."""
+        model, family = self.model, self.model.family
+        if family.eta is not None:
+            return family.eta
+        assert isinstance(family, LinearFamily)
+        response = model.response - (0 if model.offset is None else model.offset)
+        design = model.design()
+        if model.penalty is not None and 2 * design.shape[1] > len(design):
+            design = design[:, model.factors == 0]  # all the columns would fit every row
+        return family.choose_eta(design, response, model.weights)
+
+    @property
+    def own_value(self) -> float | None:
+        return self.eta if self.model.penalty is None else self.model.lam
+
+    def anchor(self, value: float) -> Anchor:
+        """The full-data fit at a grid value."""
+        if (anchor := self._anchors.get(grid_key(value))) is None:
+            eta, lam = (value, 0.0) if self.model.penalty is None else (self.eta, value)
+            near = [anchor.surface for anchor in list(self._anchors.values())[-1:]]
+            anchor = find_anchor(self.model, float(eta), float(lam), *near)
+            # Each anchor holds a whitened copy of the data, so a long grid cannot keep them all.
+            if len(self._anchors) * len(self.model.rows) * len(self.model.terms) > 2**24:
+                self._anchors = {}
+            self._anchors[grid_key(value)] = anchor
+        return anchor
+
+    def fit(self, value: float) -> Fit:
+        anchor = self.anchor(value)
+        probes = generic_vectors(4, len(self.model.terms)) @ anchor.surface.basis.T
+        return Fit(anchor.surface.centre, probes, anchor.influence)
+
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        parts, origin = [], np.zeros((len(weights), len(self.model.terms)))
+        weights = weights / weights.mean(axis=1, keepdims=True)
+        for value in grid:
+            anchor = self.anchor(value)
+            solved = newton(anchor.calculus, weights, origin, self.model.family.can_diverge)
+            parts.append(solved.mapped(anchor.surface.centre, anchor.surface.basis))
+        return Solutions.side_by_side(parts)
+
+    def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+        sweepers = {}
+        for value in grid:
+            key = (grid_key(value), sampler.units, sampler.scheme.exchangeable)
+            if key not in self._sweepers:
+                can_diverge = self.model.family.can_diverge
+                self._sweepers[key] = Sweeper(self.anchor(value), sampler, can_diverge)
+            sweepers[key[0]] = self._sweepers[key]
+        return Resampler(sweepers, tolerance)
+
+    @property
+    def sweep_seconds(self) -> float:
+        """Rough time for one gradient of one replicate."""
+        n, p = len(self.model.rows), len(self.model.terms)
+        per_row = 2.0 if isinstance(self.model.family, Cox | CustomLoss) else 0.3
+        return 1e-9 * n * (per_row + 0.012 * p) * (1.5 if n > 30_000 else 1)
+
+    def seconds(self, n_values: int) -> float:
+        sweeps = 3 + 40 * np.sqrt(len(self.model.terms) / self.model.units.count)
+        return float(n_values * sweeps * self.sweep_seconds)
+
+    def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
+        if not isinstance(self.model.family, CustomLoss):
+            return super()._loses_directions(sampler, kept_share)
+        calculus = self.anchor(self.own_value or 0.0).calculus
+        found = fragile_directions(
+            calculus.information, calculus.support(), sampler.units, kept_share
+        )
+        return bool(found.size)

@@ -1,0 +1,105 @@
+"""How genboot calls JAX: scoped settings, so that the user's own JAX code is left alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from threading import Lock
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+
+from genboot.arrays import Array
+
+Tree = TypeVar("Tree")
+
+# Our matrix products are thin. On those Eigen is up to twice as fast as XLA's default library.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+
+
+@contextmanager
+def settings() -> Iterator[None]:
+    """Allow float64, and ask a GPU for full float32 products rather than TF32."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+@cache
+def _options() -> dict[str, Any]:
+    """XLA renames its options between releases, and refuses one that it does not know."""
+    try:
+        jax.jit(lambda: (), compiler_options=_CPU_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _CPU_OPTIONS
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function of pytrees, once per shape, and return its results as NumPy arrays."""
+    lock, shapes_seen = Lock(), set()
+
+    @cache
+    def jitted() -> Any:
+        return jax.jit(function, compiler_options=_options())
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        leaves = jax.tree.leaves(arguments)
+        shapes = tuple(getattr(leaf, "shape", None) for leaf in leaves)
+        with settings():
+            if shapes in shapes_seen:
+                return jax.tree.map(np.asarray, jitted()(*arguments))
+            with lock:  # or each thread would compile its own copy
+                result = jitted()(*arguments)
+                shapes_seen.add(shapes)
+            return jax.tree.map(np.asarray, result)
+
+    return call
+
+
+def cast(tree: Tree, dtype: type) -> Tree:
+    """Convert the floating-point leaves of a pytree."""
+
+    def convert(leaf: Any) -> Any:
+        leaf = np.asarray(leaf)
+        return leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(convert, tree)
+
+
+class Resident(Generic[Tree]):
+    """A pytree that is copied to the device once, and pickled as NumPy arrays.
+
+    A pickled JAX array would come back as float32 outside `settings`.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        with settings():
+            self.tree: Tree = jax.device_put(tree)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resident, (jax.tree.map(np.asarray, self.tree),)
+
+
+def in_blocks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
+    """Apply `function` to blocks of exactly `size` rows, so that one compilation serves all."""
+    total, parts = len(arrays[0]), []
+    for first in range(0, total, size):
+        block = [array[first : first + size] for array in arrays]
+        if short := size - len(block[0]):
+            block = [np.concatenate([part, np.repeat(part[-1:], short, axis=0)]) for part in block]
+        parts.append(function(*block))
+    if len(parts) == 1:
+        return jax.tree.map(lambda leaf: leaf[:total], parts[0])
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)
+
+
+def pytree(*static: str) -> Callable[[type[Tree]], type[Tree]]:
+    """Register a dataclass with JAX. The named fields are compiled in; the others are data."""
+
+    def register(cls: Any) -> Any:
+        data = [name for name in cls.__dataclass_fields__ if name not in static]
+        return jax.tree_util.register_dataclass(cls, data, list(static))
+
+    return register

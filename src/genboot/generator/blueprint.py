@@ -93,7 +93,7 @@ class Blueprint(ABC):
 
     @abstractmethod
     def frame(self, value: float) -> tuple[Array, Array]:
-        """`centre` and `basis` at a grid value: `θ = centre + basis @ δ`. A 1-d basis is diagonal."""
+        """`centre` and `basis` in `θ = centre + basis @ δ`. A 1-d basis is a diagonal."""
 
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:

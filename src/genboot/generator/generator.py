@@ -74,7 +74,7 @@ class Generator:
     def subgroups(self) -> Array | None:
         """Each row's subgroup, or None if every row has its own weight."""
         groups = self.blueprint.demand.subgroups
-        return groups and groups.units.expand(np.arange(groups.units.count))
+        return groups.units.of_row if groups else None
 
     def __call__(self, weights: Any, lam: Any = None, eta: Any = None) -> Array:
         """Refit, as `solve` does, but by the network. `lam` and `eta` must be in its range."""
@@ -115,7 +115,7 @@ class Generator:
         learning_rate: float | None = None,
         progress: bool | None = None,
     ) -> "Generator":
-        """Return a copy that has trained further, with a new audit. Arguments are as for `train`."""
+        """Return a copy that has trained further, with a new audit. See `train`."""
         schedule = checked_schedule(learning_rate, max_steps, progress)
         network, more = fit_network(self.blueprint, self.task, self.network, schedule, self.steps)
         history = pd.concat([self.history, more.iloc[1:]])

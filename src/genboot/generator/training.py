@@ -23,7 +23,7 @@ _CUTS = 3
 
 @dataclass(frozen=True)
 class Schedule:
-    """What an expert may set, and whether a network that is accurate from the start still trains."""
+    """What an expert may set, and whether to train a network that is already accurate."""
 
     learning_rate: float | None = None
     max_steps: int | None = None
@@ -34,7 +34,7 @@ class Schedule:
 def fit_network(
     blueprint: Blueprint, task: Resident[Task], network: Network, schedule: Schedule, done: int = 0
 ) -> tuple[Network, pd.DataFrame]:
-    """Train on from step `done`. Returns the best network on validation weights, and the history."""
+    """Train on from step `done`. Returns the best network in validation, and the history."""
     anchored = network.architecture == "anchored"
     rate = schedule.learning_rate or (blueprint.learning_rate if anchored else 1e-3)
     max_steps = schedule.max_steps or (2_000 if anchored else 20_000)

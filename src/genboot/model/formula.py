@@ -33,10 +33,10 @@ class FormulaSource:
         available = {"__formulaic_variables_available__": list(self.frame.columns)}
         with _explained(formula):
             parsed: Any = Formula(formula, _context=available, _ordering="none")
-        self.left, self.right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-        if not isinstance(self.left, SimpleFormula) or not isinstance(self.right, SimpleFormula):
+        left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+        if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
             raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'.")
-        self.right = SimpleFormula(list(self.right))  # by degree, as formulaic orders them
+        self.left, self.right = left, SimpleFormula(list(right))  # terms in order of degree
         self.responses, response_labels = _columns_read(self.left, self.frame)
         self.predictors, self.labels = _columns_read(self.right, self.frame)
         self.columns = checked_columns(
@@ -107,9 +107,7 @@ class FormulaSource:
         widths = {str(term): prod(map(width, term.factors)) for term in self.right}
         if widths:
             widest = max(widths, key=widths.__getitem__)
-            remedy = (
-                f"{widest!r} alone gives {widths[widest]:,}: merge its levels, or leave it out."
-            )
+            remedy = f"{widest!r} alone gives {widths[widest]:,}: merge its levels or drop it."
             require_width(len(kept), sum(widths.values()), penalised, remedy)
 
 

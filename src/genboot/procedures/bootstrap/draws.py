@@ -29,7 +29,7 @@ class Draws:
 
     @property
     def draws(self) -> Array:
-        """(n_resamples, terms). NaN where a replicate does not identify a term, ±inf if it diverges."""
+        """(n_resamples, terms). NaN where a term is not identified, ±inf where it diverges."""
         return self._sample.draws
 
     @property
@@ -96,7 +96,8 @@ class Draws:
 
     def cov(self) -> pd.DataFrame:
         """The covariance of the draws, each pair from the replicates where both are finite."""
-        require_room("The covariance", *[len(self._index)] * 2, "Select terms with apply.")
+        width = self.draws.shape[1]
+        require_room("The covariance", width, width, "Select terms with apply.")
         finite = np.where(np.isfinite(self.draws), self.draws, np.nan)
         return pd.DataFrame(finite, columns=self._index).cov()
 

@@ -1,0 +1,6 @@
+"""`python -m genboot`."""
+
+from genboot.cli import main
+
+if __name__ == "__main__":
+    main()

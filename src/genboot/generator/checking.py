@@ -32,11 +32,11 @@ class Check:
         solver = blueprint.exact.for_resampling(demand.sampler, grid, OUTER_TOLERANCE)
         self.cases: dict[str, tuple[Array, Array, int]] = {}
         for kind, weights in demand.weights(stream, range(count)).items():
-            size = block_size(len(blueprint.model.rows))
+            size = min(block_size(len(blueprint.model.rows)), count // 2)
             parts = run_blocks(
-                lambda rows, w=weights: solver.solve(units.expand(w[rows]), grid),
-                split(range(len(weights)), min(size, 256)),
-                min(size, 256) * blueprint.exact.seconds(len(grid)),
+                lambda block: solver.solve(units.expand(block), grid),
+                [weights[rows] for rows in split(range(len(weights)), size)],
+                size * blueprint.exact.seconds(len(grid)),
                 local=True,
             )
             solutions = Solutions.stacked(list(parts))

@@ -13,8 +13,9 @@ _PRESENT, _BELOW, _BEYOND, _WITHIN, _FINITE, _SUM, _SQUARES = range(N_SUMS)
 def inner_sums(inner: Array, outer: Array, estimate: Array, resolution: Array) -> Array:
     """Sums (b, 7, q) for inner draws (b, c, q) of outer draws (b, q)."""
     sums = np.zeros((len(outer), N_SUMS, len(estimate)))
-    arrays = (np.require(a, float, ["C", "W"]) for a in (inner, outer, estimate, resolution))
-    _accumulate(*arrays, sums)
+    # Copies give the kernel one signature, whatever the layout and flags of what came in.
+    inner = np.require(inner, float, ["C", "W"])
+    _accumulate(inner, outer.copy(), estimate.copy(), resolution.copy(), sums)
     return sums
 
 

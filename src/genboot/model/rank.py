@@ -28,8 +28,13 @@ def triangular_factor(design: Array, weights: Array) -> Array:
 
     factor = np.zeros((width, width))
     for rows in blocks:
-        factor = np.linalg.qr(np.vstack([factor, design[rows] * roots[rows]]), mode="r")
+        factor = stacked_factor(factor, design[rows] * roots[rows])
     return factor
+
+
+def stacked_factor(top: Array, bottom: Array) -> Array:
+    """The R of the QR decomposition of two matrices, one above the other."""
+    return np.asarray(np.linalg.qr(np.vstack([top, bottom]), mode="r"))
 
 
 def independent_columns(design: Array, weights: Array) -> Array:

@@ -134,14 +134,15 @@ def refuse_non_finite(
     if bad.any():
         row, term = np.unravel_index(bad.argmax(), bad.shape)
         raise GenbootError(
-            f"{terms[term]!r} is {what} in {np.count_nonzero(bad[:, term])} of the rows, "
+            f"{terms[int(term)]!r} is {what} in {np.count_nonzero(bad[:, term])} of the rows, "
             f"first in row {row_names[row]}."
         )
 
 
 def _as_matrix(values: Any, name: str) -> Array:
     if hasattr(values, "toarray"):
-        require_room(name, *values.shape, "Sparse matrices are made dense; use fewer columns.")
+        n_rows, width = values.shape
+        require_room(name, n_rows, width, "Sparse matrices are made dense; use fewer columns.")
         values = values.toarray()
     try:
         if np.iscomplexobj(values):

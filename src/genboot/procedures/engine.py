@@ -59,7 +59,7 @@ class Engine:
 
     @property
     def audit(self) -> Audit | None:
-        return self.generator and self.generator.audit
+        return self.generator.audit if self.generator else None
 
     @property
     def block(self) -> int:

@@ -87,7 +87,7 @@ class ExactSolver(ABC):
             design = np.column_stack([design, np.ones(len(design))])
         if not design.size:
             return False
-        for mask in model.family.outcomes(model.response) or [True]:
+        for mask in model.family.outcomes(model.response) or [np.array(True)]:
             present = (model.weights > 0) * mask * 1.0
             factor = triangular_factor(design, present)
             if (np.abs(np.diag(factor)) <= 1e-9 * np.linalg.norm(factor, axis=0)).any():

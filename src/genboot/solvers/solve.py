@@ -106,5 +106,6 @@ def _checked_etas(model: Model, eta: Any) -> Array:
 
 
 def _with_eta(model: Model, eta: float) -> Model:
-    custom = isinstance(model.family, CustomLoss)
-    return model.replace(family=replace(model.family, default_eta=eta) if custom else Huber(eta))
+    if isinstance(model.family, CustomLoss):
+        return model.replace(family=replace(model.family, default_eta=eta))
+    return model.replace(family=Huber(eta))

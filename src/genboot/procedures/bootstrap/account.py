@@ -70,7 +70,7 @@ class Account:
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
         )
 
-    def named(self, chosen: Array) -> str:
+    def named(self, chosen: Any) -> str:
         """The chosen quantities, for a message."""
         return listed(name for name, marked in zip(self.names, chosen, strict=True) if marked)
 

@@ -21,22 +21,17 @@ class Jackknife:
     def __init__(self, exact: ExactSolver, grid: Array, fit: Fit, weighted: bool) -> None:
         assert fit.influence is not None
         self.units = units = exact.model.units
-        # Leaving out one of n_h individuals, and scaling up the rest, multiplies its effect by this.
+        # Scaling up the rest of its stratum multiplies the effect of leaving one out by this.
         self.leverage = (units.sizes / (units.sizes - 1))[units.stratum]
         changes = units.centred(fit.influence())
         changes *= self.leverage[:, None]
         self.pool = np.arange(units.count)
-        self.squares, self.cubes = units.copies * units.inflation, units.copies * units.inflation**2
-        if units.stratified:
-            self.squares, self.cubes = (
-                self.squares / self.leverage**2,
-                self.cubes / self.leverage**3,
-            )
+        self.multiplicity = units.copies / units.inflation
         count = _MOST_WEIGHTED_UNITS if weighted else _MOST_UNITS
         if units.count > count and not units.repeated:
             self.pool = np.random.default_rng(0).permutation(units.count) % count
             changes = Units.build(units.count, self.pool).collect(changes)
-            self.squares = self.cubes = np.ones(count)
+            self.multiplicity = np.ones(count)
         self.fits = fit.estimate - changes
         if len(self.fits) <= _MOST_REFITS and exact.model.family.smooth and self._quick(exact):
             refits = exact.solve(self.weights(range(len(self.fits))), grid).flattened()
@@ -62,10 +57,11 @@ class Jackknife:
                     for rows in split(range(len(self.fits)), size)
                 ]
             )
-            influence = np.average(values, axis=0, weights=self.squares) - values
+            influence = np.average(values, axis=0, weights=self.multiplicity) - values
             largest = np.abs(influence).max(axis=0)
             influence /= largest
-            skew = self.cubes @ (influence * influence**2) / (self.squares @ influence**2) ** 1.5
+            squares = influence**2
+            skew = self.multiplicity @ (influence * squares) / (self.multiplicity @ squares) ** 1.5
         return np.where(largest > 1e-9 * quantity.scale, skew / 6, 0.0)
 
     @staticmethod

@@ -62,7 +62,7 @@ class Replicates:
         return self.sampler.units.expand(self.sampler.outer(indices)).astype(float)
 
     def sample(self, quantity: Quantity, earlier: Sample | None = None) -> Sample:
-        """The quantity's draws and inner reductions. `earlier` has those of the first replicates."""
+        """The quantity's draws and inner reductions, carrying on from `earlier` ones."""
         count, width = len(self.solutions.status), len(quantity.estimate)
         require_room_for_draws(count, self.n_inner, width)
         indices = range(len(earlier.draws) if earlier else 0, count)

@@ -54,7 +54,7 @@ class BootstrapResult(Draws):
     @property
     def generator(self) -> "Generator | None":
         """The generator that made the draws, if one did."""
-        return self._replicates and self._replicates.engine.generator
+        return self._replicates.engine.generator if self._replicates else None
 
     def weights(self, indices: Sequence[int] | Array) -> Array:
         """These replicates' row weights (len(indices), n), drawn again from the seed.

@@ -26,7 +26,7 @@ def pack_sample(sample: Sample) -> Packed:
 
 def unpack_sample(description: dict[str, Any], arrays: dict[str, Array]) -> Sample:
     inner = Inner(**storage.within("inner", arrays)) if description["n_inner"] else None
-    own = {name: array for name, array in arrays.items() if "/" not in name}
+    own: dict[str, Any] = {name: array for name, array in arrays.items() if "/" not in name}
     own["draws"].flags.writeable = False
     return Sample(**own, inner=inner, **description)
 

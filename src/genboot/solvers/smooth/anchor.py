@@ -9,7 +9,7 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 from genboot.families import CustomLoss, LinearFamily
 from genboot.model.model import Model
-from genboot.model.rank import triangular_factor
+from genboot.model.rank import stacked_factor, triangular_factor
 from genboot.solvers.interface import Status
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.calculus import Calculus, calculus_of
@@ -92,7 +92,7 @@ def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
     if model.penalty is not None:  # its columns may be collinear
         sizes = np.linalg.norm(factor, axis=0)
         stiffening = np.diag(np.where(sizes > 0, sizes, 1) * 1e-2 * (model.factors > 0))
-        factor = np.linalg.qr(np.vstack([factor, stiffening]), mode="r")
+        factor = stacked_factor(factor, stiffening)
     surface = surface.moved(np.zeros(p), np.linalg.inv(factor))
     if not isinstance(model.family, LinearFamily):
         return surface

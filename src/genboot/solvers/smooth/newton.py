@@ -52,7 +52,8 @@ def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, 
         small = definite & ((decrement < _CONVERGED) | stalled)
         done = small & (damping[active] <= least[active])
         converged[active[done]] = True
-        delta[active[polish := done & (length < 1e-4)]] += step[polish]
+        polish = done & (length < 1e-4)  # a longer step is noise along a flat direction
+        delta[active[polish]] += step[polish]
         previous[active] = np.where(definite, decrement, np.inf)
 
         damping[active[small]] = least[active[small]]

@@ -1,11 +1,13 @@
 """The quantile solver: whitening, the full fit at each level, and refits around it."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from genboot.arrays import Array
+from genboot.errors import GenbootError
 from genboot.solvers.interface import Solutions, Status
 from genboot.solvers.simplex.band import Band
 from genboot.solvers.simplex.block import confirm, refit_band
@@ -16,7 +18,7 @@ _JITTER = 1e-12
 # Ties among optima are broken likewise, through the weights, so that the answer does not depend on
 # the route to it. The loss can exceed its minimum by at most twice this share.
 _TILT = 4e-10
-_CACHED_LEVELS = 128
+_CACHED_ROWS = 2**25  # over all levels
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,22 @@ class _Anchor:
     inverse_curvature: Array
 
 
+@dataclass(frozen=True)
+class Expansion:
+    """The full fit at one level, and the shape of the loss around it, in the terms' units.
+
+    Attributes:
+        estimate: (p,).
+        root: (p, p). `root @ root.T` inverts a kernel estimate of the summed loss's curvature.
+        spread: (p, p). Its columns are about one standard error long, even where ties leave the
+            curvature meaningless.
+    """
+
+    estimate: Array
+    root: Array
+    spread: Array
+
+
 class SimplexSolver:
     """Exact quantile regression, for many weight vectors and levels.
 
@@ -71,8 +89,9 @@ class SimplexSolver:
         whitened /= lengths[:, None]
         noise, tilt = np.random.default_rng(0).uniform(-1, 1, (2, len(design)))
         weights = base_weights[self._counted] * lengths * (1 + _TILT * tilt)
+        self._weight_unit = weights.max()
         self._rows = _Rows(
-            whitened, response[self._counted] / lengths, weights / weights.max(), noise
+            whitened, response[self._counted] / lengths, weights / self._weight_unit, noise
         )
         self._anchors: dict[float, _Anchor] = {}
 
@@ -86,7 +105,9 @@ class SimplexSolver:
         for k, tau in enumerate(grid):
             anchor = self._anchor(float(tau))
             steps, directions, solved[:, k] = _refit(self._rows, anchor, weights, anchor.jitter)
-            fits[:, k], undetermined[:, k] = anchor.fit + steps, anchor.typical * directions
+            # The length differs by level, so that no contrast between levels seems determined.
+            length = self._standard_error(anchor) * np.exp(tau - 0.5)
+            fits[:, k], undetermined[:, k] = anchor.fit + steps, length * directions
 
         partial = solved & undetermined.any(axis=2)
         status = np.where(solved, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
@@ -94,6 +115,33 @@ class SimplexSolver:
         directions = np.zeros((partial.sum(), 3, p))
         directions[:, 0] = self._in_terms(undetermined[partial])
         return Solutions(self._in_terms(fits), status, directions)
+
+    def at_levels(self, grid: Array) -> "SimplexSolver":
+        """A copy that carries the full fits at just these levels, for sending to workers."""
+        fixed = copy.copy(self)
+        fixed._anchors = {tau: self._anchor(tau) for tau in grid.tolist()}
+        return fixed
+
+    def expansion(self, tau: float) -> Expansion:
+        """The full fit at one level."""
+        anchor = self._anchor(tau)
+        steps, _, solved = _refit(self._rows, anchor, self._rows.weights[None], anchor.jitter)
+        if not solved[0]:
+            raise GenbootError(
+                f"The fit at tau = {tau:g} did not converge. Look for nearly collinear columns."
+            )
+        # The symmetric root, unlike a triangular one, treats all directions alike.
+        values, vectors = np.linalg.eigh(anchor.inverse_curvature / self._weight_unit)
+        spread = self._standard_error(anchor) * np.eye(len(values))
+        return Expansion(
+            self._in_terms(anchor.fit + steps[0]),
+            self._in_terms(vectors * np.sqrt(values) @ vectors.T).T,
+            self._in_terms(spread).T,
+        )
+
+    def _standard_error(self, anchor: _Anchor) -> float:
+        """Roughly, of a whitened coordinate."""
+        return anchor.typical * np.sqrt(len(anchor.fit) / len(anchor.order))
 
     def _in_terms(self, whitened: Array) -> Array:
         flat = whitened.reshape(-1, len(self._triangle))
@@ -107,7 +155,7 @@ class SimplexSolver:
         if anchor is None:
             # The second fit starts at the optimum, where the jitter can be sized to the residuals.
             anchor = _improve(self._rows, _rank(self._rows, tau, _fit(self._rows, tau)))
-            if len(self._anchors) < _CACHED_LEVELS:
+            if len(self._anchors) * max(len(anchor.order), 2**14) < _CACHED_ROWS:
                 self._anchors[tau] = anchor
         return anchor
 
@@ -141,11 +189,12 @@ def _rank(rows: _Rows, tau: float, fit: Array, jitter: Array | None = None) -> _
 
     # A replicate's plane moves across about sqrt(τ(1 − τ)np) rows per standard error, each way.
     band_size = min(n, 32 * int(np.sqrt(tau * (1 - tau) * n * p) / 4 + p / 8 + 2))
-    near = order[: max(band_size // 2, 1)]
+    near = order[: min(band_size // 2 + 1, int(min(tau, 1 - tau) * n) + 3 * p)]
     reach = abs(residuals[near[-1]]) + _JITTER * typical / n
-    weighted = rows.design[near] * np.sqrt(rows.weights[near, None] / rows.weights[near].sum())
-    curvature = weighted.T @ weighted + 0.01 / p * np.eye(p)
-    inverse = 2 * reach / len(near) * np.linalg.inv(curvature)
+    weighted = rows.design[near] * np.sqrt(rows.weights[near, None])
+    gram = weighted.T @ weighted
+    gram += np.trace(gram) / (p + 2 * len(near)) * np.eye(p)  # few rows give a noisy shape
+    inverse = 2 * reach * np.linalg.inv(gram)
     return _Anchor(
         tau, fit, residuals, jitter, order, typical, band_size, reach / len(near), inverse
     )
@@ -169,7 +218,7 @@ def _refit(
         band = Band(
             np.ascontiguousarray(rows.design[near].T),
             anchor.residuals[near],
-            anchor.inverse_curvature * size,
+            anchor.inverse_curvature * rows.weights[near].sum(),
             anchor.spacing,
             abs(anchor.residuals[far[0]]) if size < n else np.inf,
             1e-3 * _JITTER * anchor.typical,

@@ -1,0 +1,56 @@
+"""The exact solver of a quantile model."""
+
+from functools import cached_property
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.model.model import Model
+from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
+from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.simplex import Expansion, SimplexSolver
+from genboot.weights.sampler import Sampler
+
+_PROBES = 4
+
+
+class QuantileSolver(ExactSolver):
+    """Every solve ends on an optimal vertex, so there is no tolerance to loosen."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.response = model.response - (0.0 if model.offset is None else model.offset)
+        self._expansions: dict[float, Expansion] = {}
+
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        return self._simplex.solve(weights, grid)
+
+    def expansion(self, tau: float) -> Expansion:
+        """The full fit at one level."""
+        if tau not in self._expansions:
+            self._expansions[tau] = self._simplex.expansion(float(tau))
+        return self._expansions[tau]
+
+    def scores(self, tau: float, basis: Array) -> Array:
+        """(n, q) how fast each row's weighted loss falls along each column of `basis`."""
+        design = self.model.design()
+        below = self.response < design @ self.expansion(tau).estimate
+        return (self.model.weights * (tau - below))[:, None] * (design @ basis)
+
+    def fit(self, value: float) -> Fit:
+        at = self.expansion(value)
+        probes = generic_vectors(_PROBES, len(at.estimate)) @ at.spread.T
+        return Fit(at.estimate, probes, lambda: self.scores(value, at.root) @ at.root.T)
+
+    def seconds(self, n_values: int) -> float:
+        n, p = self.model.design().shape
+        # Fixed costs, a pass over all rows, passes over the band, and the pivots.
+        nanoseconds = 2000 + 450 * p + n * (1.5 + 0.1 * p) + 3 * p * np.sqrt(n * p) + 1.3 * p**3
+        return float(n_values * nanoseconds / 2e9)
+
+    def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+        return self._simplex.at_levels(grid)
+
+    @cached_property
+    def _simplex(self) -> SimplexSolver:
+        return SimplexSolver(self.model.design(), self.response, self.model.weights)

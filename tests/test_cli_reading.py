@@ -150,7 +150,7 @@ def test_binary_formats_and_standard_input(read, monkeypatch):
     assert_clean(read(CLEAN.set_index("visits").to_parquet(), "data.parquet"))
     assert_clean(read(gzip.compress(TEXT.encode()), "data.csv.gz"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
-    assert_clean(checked_columns(read_table("-", [], Dialect(), every_column=True), CLEAN))
+    assert_clean(checked_columns(read_table("-", [], Dialect(), more=list), CLEAN))
 
 
 def test_two_sheets_that_fit_need_a_choice(read):

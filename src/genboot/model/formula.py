@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -24,21 +24,11 @@ class FormulaSource:
     """`response ~ terms`, in formulaic's notation."""
 
     def __init__(self, formula: str, data: Any) -> None:
-        if not isinstance(formula, str) or "~" not in formula:
-            raise GenbootError(f"A formula looks like 'y ~ x1 + x2', not {formula!r}.")
-        if re.search(r"\boffset\(", formula):
-            raise GenbootError("Give an offset as its own argument, not inside the formula.")
         self.description = formula
         self.frame = as_frame(data).copy(deep=False)
-        available = {"__formulaic_variables_available__": list(self.frame.columns)}
-        with _explained(formula):
-            parsed: Any = Formula(formula, _context=available, _ordering="none")
-        left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-        if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
-            raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'.")
-        self.left, self.right = left, SimpleFormula(list(right))  # terms in order of degree
-        self.responses, response_labels = _columns_read(self.left, self.frame)
-        self.predictors, self.labels = _columns_read(self.right, self.frame)
+        self.left, self.right = _sides(formula, list(self.frame.columns))
+        self.responses, response_labels = _columns_read(self.left, self.frame.columns)
+        self.predictors, self.labels = _columns_read(self.right, self.frame.columns)
         self.columns = checked_columns(
             self.frame, self.responses + self.predictors, self.labels | response_labels
         )
@@ -149,14 +139,35 @@ def _explained(subject: str) -> Iterator[None]:
         raise GenbootError(f"The formula fails on {subject!r}: {reason}") from error
 
 
-def _columns_read(side: SimpleFormula, frame: pd.DataFrame) -> tuple[list[str], set[str]]:
+def columns_named(formula: str, available: list[str]) -> list[str]:
+    """The columns that a formula needs from a table that has the `available` ones."""
+    return [
+        name for side in _sides(formula, available) for name in _columns_read(side, available)[0]
+    ]
+
+
+def _sides(formula: str, available: list[str]) -> tuple[SimpleFormula, SimpleFormula]:
+    if not isinstance(formula, str) or "~" not in formula:
+        raise GenbootError(f"A formula looks like 'y ~ x1 + x2', not {formula!r}.")
+    if re.search(r"\boffset\(", formula):
+        raise GenbootError("Give an offset as its own argument, not inside the formula.")
+    context = {"__formulaic_variables_available__": available}
+    with _explained(formula):
+        parsed: Any = Formula(formula, _context=context, _ordering="none")
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+    if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
+        raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'.")
+    return left, SimpleFormula(list(right))  # terms in order of degree
+
+
+def _columns_read(side: SimpleFormula, available: Container[str]) -> tuple[list[str], set[str]]:
     """The columns that one side reads, and those of them that it wraps in C()."""
     found = [
         (name, as_levels)
         for term in side
         for factor in term.factors
         for name, as_levels in _names_in(factor)
-        if name in frame.columns or name == factor.expr or name not in TRANSFORMS
+        if name in available or name == factor.expr or name not in TRANSFORMS
     ]
     return list(dict.fromkeys(name for name, _ in found)), {name for name, is_c in found if is_c}
 

@@ -95,7 +95,7 @@ def legend_below(figure: Figure) -> None:
 def _styled(axes: Axes, label_size: int) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=label_size)
-    axes.ticklabel_format(scilimits=(-3, 5), useMathText=True)
+    axes.ticklabel_format(scilimits=(-3, 5), useMathText=True, useOffset=False)
     for axis in (axes.xaxis, axes.yaxis):
         axis.get_offset_text().set_fontsize(label_size)
     return axes

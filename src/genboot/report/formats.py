@@ -18,19 +18,15 @@ def as_csv(summary: Summary) -> str:
     return inert.to_csv(index=False, lineterminator="\n")
 
 
-def as_json(summary: Summary) -> str:
+def as_json(summary: Summary, **more: object) -> str:
     """The whole summary. JSON lacks NaN and infinity: they become null and "Infinity"."""
-    rows = [
-        {str(name): _json_value(value) for name, value in row.items()}
-        for row in _flat(summary.table).to_dict("records")
-    ]
     content = {
         "title": summary.title,
         "facts": summary.facts,
-        "table": rows,
+        "table": _flat(summary.table).to_dict("records"),
         "notes": summary.notes,
     }
-    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+    return json.dumps(_json_value(content | more), indent=2, allow_nan=False) + "\n"
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -45,6 +41,10 @@ def _inert(cell: object) -> object:
 
 
 def _json_value(value: object) -> object:
+    if isinstance(value, dict):
+        return {str(key): _json_value(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(part) for part in value]
     if isinstance(value, float) and math.isinf(value):
         return "Infinity" if value > 0 else "-Infinity"
     return None if pd.isna(value) else value

@@ -16,7 +16,10 @@ _PACKAGES = ("genboot", "numpy", "scipy", "pandas", "formulaic", "jax", "numba")
 
 
 def render_page(
-    summaries: Sequence[Summary], figures: Mapping[str, Figure], provenance: Mapping[str, str]
+    summaries: Sequence[Summary],
+    figures: Mapping[str, Figure],
+    provenance: Mapping[str, str],
+    warned: Sequence[str] = (),
 ) -> str:
     """Lay out a report.
 
@@ -24,6 +27,7 @@ def render_page(
         summaries: The result's, then any others, such as its audit's.
         figures: By caption.
         provenance: What it takes to run the job again, such as the seed. Versions are added.
+        warned: The warnings that the job gave.
     """
     versions = [f"{name} {metadata.version(name)}" for name in _PACKAGES]
     versions.append(f"Python {platform.python_version()}")
@@ -33,6 +37,7 @@ def render_page(
         summaries=summaries,
         images={caption: _data_uri(figure) for caption, figure in figures.items()},
         provenance={**provenance, "Versions": ", ".join(versions)},
+        warned=warned,
         printable=printable,
     )
 

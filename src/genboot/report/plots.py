@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 from genboot.arrays import Array
@@ -90,7 +90,10 @@ def plot_training(history: pd.DataFrame, limit: float) -> Figure:
     panels[0].set_ylabel("Mean weighted loss", fontsize=9)
     panels[1].axhline(limit, color=RED, linestyle="--", linewidth=1, label="Audit limit")
     panels[1].set_yscale("log")
-    panels[1].tick_params(which="minor", labelsize=8)
+    decades = np.ptp(np.log10(panels[1].get_ylim()))
+    panels[1].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    panels[1].yaxis.set_major_formatter("{x:g}")
+    panels[1].yaxis.set_minor_formatter(NullFormatter())
     panels[1].set_ylabel("RMS error (standard errors)", fontsize=9)
     legend_below(figure)
     return figure

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from genboot.report.text import printable, spelled_table
 
-_NOTE_WIDTH = 88
+_TEXT_WIDTH = 88
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,13 +31,10 @@ class Summary:
     def __str__(self) -> str:
         labels = _left([printable(label) for label in self.facts])
         facts = [
-            f"{label}  {printable(value)}"
+            _wrapped(f"{label}  {printable(value)}", indent=cell_len(label) + 2)
             for label, value in zip(labels, self.facts.values(), strict=True)
         ]
-        notes = [
-            textwrap.fill(printable(note), _NOTE_WIDTH, break_on_hyphens=False)
-            for note in self.notes
-        ]
+        notes = [_wrapped(printable(note), indent=0) for note in self.notes]
         parts = [[printable(self.title)], facts, self._table_lines(), notes]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -83,6 +80,16 @@ class Summary:
             columns.append(_right([name, *_on_point(cells)]) if numeric else _left([name, *cells]))
         head, *body = ("  ".join(cells) for cells in zip(*columns, strict=True))
         return [line.rstrip() for line in (head, "-" * cell_len(head), *body)]
+
+
+def _wrapped(text: str, indent: int) -> str:
+    return textwrap.fill(
+        text,
+        _TEXT_WIDTH,
+        subsequent_indent=" " * indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
 
 
 def _left(cells: list[str]) -> list[str]:

@@ -3,7 +3,8 @@
 import gzip
 import io
 import sys
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +36,10 @@ class Dialect:
 
 
 def read_table(
-    source: str, names: Collection[str], dialect: Dialect, every_column: bool = False
+    source: str,
+    names: Collection[str],
+    dialect: Dialect,
+    more: Callable[[list[str]], list[str]] = lambda header: [],
 ) -> pd.DataFrame:
     """Read the columns that a job uses. Oddities in the other columns do not matter.
 
@@ -44,7 +48,7 @@ def read_table(
         names: The columns wanted. They identify the header, the separator and the sheet, and
             match a header that differs from them only in case or padding.
         dialect: The user's settings.
-        every_column: Also read the other columns that have a name.
+        more: Given the header, names further columns, as `y ~ .` does.
 
     Returns:
         A frame indexed by row number, as a spreadsheet or an editor shows it.
@@ -57,7 +61,7 @@ def read_table(
     reader = CellReader(dialect.missing, dialect.decimal, grid)
     codes = pd.to_numeric(pd.Series(dialect.missing, dtype=object), errors="coerce").dropna()
     columns = {}
-    for name, position in _positions(grid.header, names, every_column).items():
+    for name, position in _positions(grid.header, names, more).items():
         column = cells.iloc[:, position].rename(name)
         if name in dialect.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
             column = reader.levels(column.astype(TEXT).str.strip())
@@ -142,14 +146,18 @@ def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.drop(empty)
 
 
-def _positions(header: list[str], names: Collection[str], every_column: bool) -> dict[str, int]:
+def _positions(
+    header: list[str], names: Collection[str], more: Callable[[list[str]], list[str]]
+) -> dict[str, int]:
     """Where each wanted column is, in the file's order."""
     header = [" ".join(title.split()) for title in header]
-    keys = [name_key(title) for title in header]
+    alike = defaultdict(list)
+    for position, title in enumerate(header):
+        alike[name_key(title)].append(position)
 
     def position_of(name: str) -> int:
-        found = [i for i, title in enumerate(header) if title == name]
-        found = found or [i for i, key in enumerate(keys) if key == name_key(name)]
+        found = alike[name_key(name)]
+        found = [position for position in found if header[position] == name] or found
         if not found:
             raise GenbootError(unknown_name("column", name, list(filter(None, header))))
         if len(found) > 1:
@@ -159,10 +167,9 @@ def _positions(header: list[str], names: Collection[str], every_column: bool) ->
         return found[0]
 
     positions = {name: position_of(name) for name in names}
-    if every_column:
-        taken = set(positions.values())
-        others = [title for i, title in enumerate(header) if title and i not in taken]
-        positions |= {title: position_of(title) for title in others}
+    respelled = {position: name for name, position in positions.items()}
+    titles = [respelled.get(position, title) for position, title in enumerate(header) if title]
+    positions |= {name: position_of(name) for name in more(titles)}
     return dict(sorted(positions.items(), key=lambda item: item[1]))
 
 

@@ -1,0 +1,40 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+import genboot
+from genboot.cli.bootstrap import bootstrap
+from genboot.cli.command import add_command
+from genboot.cli.train import train
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+add_command(app, bootstrap)
+add_command(app, train)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"genboot {genboot.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Fast resampling inference for regression models.
+
+    \b
+    For example:
+      genboot bootstrap survey.csv "vote ~ age + C(region)" --family binomial
+    """

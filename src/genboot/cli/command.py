@@ -1,0 +1,114 @@
+"""Turns a function into a command: shared option groups in; warnings and refusals out."""
+
+import dataclasses
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from genboot.errors import GenbootError
+
+# The library's messages name its keywords.
+_OPTION_OF_KEYWORD = {
+    "n_resamples": "--resamples",
+    "n_inner": "--inner",
+    "n_subgroups": "--subgroups",
+    "max_steps": "--max-steps",
+    "learning_rate": "--learning-rate",
+    "l1_ratio": "--l1-ratio",
+    "n_jobs": "--jobs",
+    "confidence_level": "--level",
+    "case_weights": "--case-weights",
+    "resample_within": "--resample-within",
+}
+_KEYWORD = re.compile(rf"(?<![\w'])({'|'.join(_OPTION_OF_KEYWORD)})\b(?!')")
+_SETTING = re.compile(
+    r"""(?<![-\w'])(--[a-z-]+|weights|method|kind|family|penalty|lam)=(?:["']([\w-]+)["']|(?=[\d.]))"""
+)
+
+warned: list[str] = []  # The running command's warnings, which a report repeats.
+
+
+def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
+    """Register `function`. A parameter whose type is a dataclass stands for all its fields."""
+    own = inspect.signature(function).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    def run(**given: Any) -> None:
+        warned.clear()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", UserWarning)
+                warnings.showwarning = _show_warning
+                for name, group in groups.items():
+                    given[name] = group(**{field: given.pop(field) for field in fields[name]})
+                function(**given)
+        except (GenbootError, OSError, MemoryError) as error:
+            if isinstance(error, BrokenPipeError):
+                raise  # The reader has seen enough, as with `| head`; typer ends quietly.
+            print(f"Error: {_explained(error)}", file=sys.stderr)
+            raise typer.Exit(1) from None
+
+    parameters = [p for name in own for p in fields.get(name, {name: own[name]}).values()]
+    run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    )
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(function.__name__, cls=_SectionedCommand, help=inspect.getdoc(function))(run)
+
+
+def in_command_terms(message: str) -> str:
+    """Respell the library's keywords in a message as the command's options."""
+    message = _KEYWORD.sub(lambda keyword: _OPTION_OF_KEYWORD[keyword[1]], message)
+    return _SETTING.sub(lambda given: f"--{given[1].lstrip('-')} {given[2] or ''}", message)
+
+
+class _SectionedCommand(TyperCommand):
+    """Help in sections, which typer offers only through rich, whose import is slow."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                title = getattr(parameter, "rich_help_panel", None) or "Options"
+                name, text = record
+                if parameter.param_type_name == "argument":
+                    title, name = "Arguments", name.split()[0]
+                sections.setdefault(title, []).append((name, text))
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=26)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    from genboot.report.text import printable
+
+    text = in_command_terms(printable(message))
+    if text not in warned:
+        warned.append(text)
+        print(f"Warning: {text}", file=sys.stderr)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"Cannot use {error.filename!r}: {error.strerror}." if error.filename else str(error)
+    if isinstance(error, MemoryError):
+        return "The job ran out of memory. Ask for fewer resamples, or use fewer terms."
+
+    from genboot.model.columns import LevelCaseError, StrayCellError
+    from genboot.report.text import printable
+
+    message = printable(in_command_terms(str(error)))
+    if isinstance(error, StrayCellError):
+        return f"{message} To read such cells as missing, add --missing=TEXT."
+    if isinstance(error, LevelCaseError):
+        return f"{message} The option for that is --categorical COLUMN."
+    return message

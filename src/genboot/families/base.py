@@ -68,6 +68,10 @@ class LinearFamily(Family):
         """Each row's loss. Written on `linear.__array_namespace__()`, it serves JAX and NumPy."""
         raise NotImplementedError
 
+    def least_loss(self, y: Array) -> Array:
+        """Each row's loss under a perfect prediction, from which the deviance is measured."""
+        return np.zeros(len(y))
+
     def start(self, y: Array) -> Array:
         """A rough linear predictor for each row, from which the first fit sets out."""
         return y

@@ -52,6 +52,9 @@ class Binomial(LinearFamily):
     def outcomes(self, y: Array) -> list[Array]:
         return [y > 0, y < 1]
 
+    def least_loss(self, y: Array) -> Array:
+        return -_x_log_x(y) - _x_log_x(1 - y)
+
     def start(self, y: Array) -> Array:
         return np.log((y + 0.25) / (1.25 - y))
 
@@ -75,6 +78,9 @@ class Poisson(LinearFamily):
     def outcomes(self, y: Array) -> list[Array]:
         return [y > 0]
 
+    def least_loss(self, y: Array) -> Array:
+        return y - _x_log_x(y)
+
     def start(self, y: Array) -> Array:
         return np.log(y + y.mean() / 4)
 
@@ -94,8 +100,15 @@ class Gamma(LinearFamily):
     def check_response(self, y: Array, name: str) -> None:
         refuse_values(y <= 0, y, name, "A gamma response must be positive")
 
+    def least_loss(self, y: Array) -> Array:
+        return 1 + np.log(y)
+
     def start(self, y: Array) -> Array:
         return np.log(y + y.mean() / 4)
 
     def mean(self, linear: Array) -> Array:
         return np.exp(linear)
+
+
+def _x_log_x(x: Array) -> Array:
+    return x * np.log(np.where(x > 0, x, 1))

@@ -160,7 +160,8 @@ def test_folds_equal_zero_weights(family):
     spec = problem(x, y, family)
     solver = pickle.loads(pickle.dumps(PathSolver(**spec)))
     training = (weights[:, None] * (folds != np.arange(4)[:, None])).reshape(8, 90)
-    shared = solver.solve_folds(weights, folds, grid).coefficients
+    bounds = np.r_[0, np.cumsum(np.bincount(folds))]
+    shared = solver.solve_folds(weights, np.argsort(folds), bounds, grid).coefficients
     np.testing.assert_allclose(shared, solver.solve(training, grid).coefficients, atol=1e-7)
     for row, path in zip(training, shared, strict=True):
         assert kkt_residual(spec, row, grid, path) < 1e-7

@@ -1,6 +1,7 @@
 """The elastic-net solver: chooses a kernel and reports how each solve ended."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,16 @@ from genboot.solvers.path.rows import row_paths
 
 _FAMILIES = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
 _TOLERANCE = 1e-9  # KKT residual on standardised columns, over the response's standard deviation
-_RIDGE_RATIO = 1e-3  # no λ zeroes a ridge fit, so its grid starts where this l1_ratio's would
+
+
+class _Folds(NamedTuple):
+    order: Array
+    bounds: Array
+
+    def without(self, weights: Array, fold: int) -> Array:
+        weights = weights.copy()
+        weights[self.order[self.bounds[fold] : self.bounds[fold + 1]]] = 0
+        return weights
 
 
 class PathSolver:
@@ -64,17 +74,19 @@ class PathSolver:
         """Fit each row of `weights` at each λ of `grid`, in any order. `start` is not used."""
         return self._solve(weights, grid, None, None)
 
-    def solve_folds(self, weights: Array, folds: Array, grid: Array) -> Solutions:
+    def solve_folds(self, weights: Array, order: Array, bounds: Array, grid: Array) -> Solutions:
         """Fit each row of `weights` once for each fold, with that fold's rows left out.
 
         Args:
             weights: (B, n). Every fold must leave some weight outside it.
-            folds: (n,), each row's fold, from 0 to F − 1.
+            order: (n,), all the rows, fold by fold.
+            bounds: (F + 1,); fold f is `order[bounds[f]:bounds[f + 1]]`.
             grid: (K,) values of λ.
 
         Returns:
             B · F solves; replicate b without fold f is at b · F + f.
         """
+        folds = _Folds(np.array(order, np.int64), np.array(bounds, np.int64))
         return self._solve(weights, grid, folds, None)
 
     def solve_until(self, weights: Array, grid: Array, most: int) -> Solutions:
@@ -86,7 +98,10 @@ class PathSolver:
         return self._solve(weights, grid, None, most)
 
     def largest_lambda(self, weights: Array) -> float:
-        """The smallest λ at which every penalised term is zero under the (n,) `weights`."""
+        """The smallest λ at which every penalised term is zero under the (n,) `weights`.
+
+        A ridge has no such λ, and gets 0.
+        """
         free = self._factors == 0
         predictor = self._offset
         if free.any():
@@ -111,7 +126,7 @@ class PathSolver:
         columns -= mean
         residual = share * (self._response - self._mean(predictor))
         pull = residual @ columns + (0.0 if self._intercept else residual.sum() * (origin + mean))
-        unit = self._factors * max(self._l1_ratio, _RIDGE_RATIO)
+        unit = self._factors * self._l1_ratio
         if self._standardize:
             unit = unit * np.sqrt(np.einsum("i,ij,ij->j", share, columns, columns))
         # The margin keeps rounding from letting the first term in.
@@ -136,14 +151,15 @@ class PathSolver:
         return data, shift
 
     def _solve(
-        self, weights: Array, grid: Array, folds: Array | None, most: int | None
+        self, weights: Array, grid: Array, folds: _Folds | None, most: int | None
     ) -> Solutions:
         n, p = self._design.shape
         weights = np.multiply(weights, self._base_weights, order="C")
         grid = np.asarray(grid, float)
         order = np.argsort(-grid, kind="stable")
         grid = grid[order]
-        n_folds = 1 if folds is None else int(folds.max()) + 1
+        folds = folds or _Folds(np.arange(n), np.zeros(2, np.int64))
+        n_folds = len(folds.bounds) - 1
         coefficients: Array = np.empty((len(weights), n_folds, len(grid), p))
         converged: Array = np.empty(coefficients.shape[:3], bool)
         settings = (self._intercept, self._standardize, self._l1_ratio, self._factors, grid)
@@ -151,33 +167,15 @@ class PathSolver:
         # Cross products pay when they are small, or when a long path or many folds share them.
         limit = min(n, 600) if len(grid) * n_folds > 5 else min(n, 150)
         if self._family == "gaussian" and most is None and p <= max(limit, 64):
-            if folds is None:
-                rows, bounds = np.arange(n), np.zeros(2, np.int64)
-            else:
-                rows = np.argsort(folds, kind="stable")
-                bounds = np.searchsorted(folds[rows], np.arange(n_folds + 1))
-            moment_paths(
-                *self._shifted,
-                weights,
-                rows,
-                bounds,
-                *settings,
-                _TOLERANCE,
-                coefficients,
-                converged,
-            )
+            outputs = coefficients, converged
+            moment_paths(*self._shifted, weights, *folds, *settings, _TOLERANCE, *outputs)
         else:
             data = (self._columns, self._response, self._offset)
             stop = (_TOLERANCE, p + 1 if most is None else int(most))
-            family = _FAMILIES[self._family]
-            if folds is None:
-                outputs = (coefficients[:, 0].reshape(-1, len(grid), p), converged[:, 0])
-                row_paths(*data, weights, family, *settings, *stop, *outputs)
-            else:
-                for b, fold in np.ndindex(len(weights), n_folds):
-                    outputs = (coefficients[b, fold : fold + 1], converged[b, fold : fold + 1])
-                    training = weights[b : b + 1] * (folds != fold)
-                    row_paths(*data, training, family, *settings, *stop, *outputs)
+            for b in range(len(weights)):
+                training = np.stack([folds.without(weights[b], f) for f in range(n_folds)])
+                outputs = coefficients[b], converged[b]
+                row_paths(*data, training, _FAMILIES[self._family], *settings, *stop, *outputs)
 
         coefficients = coefficients.reshape(-1, len(grid), p)
         converged = converged.reshape(-1, len(grid))
@@ -191,14 +189,14 @@ class PathSolver:
         return Solutions(coefficients, status, np.array(directions).reshape(-1, 3, p))
 
     def _diagnose(
-        self, weights: Array, folds: Array | None, grid: Array, coefficients: Array, status: Array
+        self, weights: Array, folds: _Folds, grid: Array, coefficients: Array, status: Array
     ) -> dict[tuple[int, bool], Array]:
         """Mark PARTIAL solves in `status`; return their directions by solve and by whether λ is 0.
 
         A penalty bounds its terms, so what fails is the same at every positive λ.
         """
         found = {}
-        n_folds = len(status) // max(len(weights), 1)
+        n_folds = len(folds.bounds) - 1
         for at_zero in (False, True):
             span = (grid == 0) == at_zero
             free = (self._factors == 0) | at_zero
@@ -211,8 +209,7 @@ class PathSolver:
                 solved = span & (status[index] == Status.SOLVED)
                 if not solved.any():
                     continue
-                row = weights[index // n_folds]
-                row = row if folds is None else row * (folds != index % n_folds)
+                row = folds.without(weights[index // n_folds], index % n_folds)
                 if only_intercept and np.ptp(self._response[row > 0]) > 0:
                     continue
                 directions = self._directions(row, free, coefficients[index, solved.argmax()])

@@ -1,0 +1,142 @@
+"""Which rows each fold of a cross-validation holds out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.weights.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """One or more divisions of the data. Fold f holds out `rows[bounds[f]:bounds[f + 1]]`.
+
+    Attributes:
+        shares: For each entry of `rows`, the part of the row that is held out. It is below 1 only
+            with frequencies, whose individuals go to folds one by one.
+        multiplicity: (F,) how many identical folds each stands for; above 1 only when individuals
+            with frequencies are left out one at a time.
+        repeats: How many divisions follow each other. Each has the same number of folds.
+    """
+
+    rows: Array
+    shares: Array
+    bounds: Array
+    multiplicity: Array
+    n_rows: int
+    repeats: int = 1
+
+    @classmethod
+    def from_labels(cls, labels: Array) -> "Folds":
+        """From codes (repeats, n), in which every fold from 0 to the largest occurs."""
+        count = int(labels.max()) + 1
+        sizes = np.concatenate([np.bincount(row, minlength=count) for row in labels])
+        small = labels.astype(np.min_scalar_type(count))  # which NumPy sorts in linear time
+        rows = np.argsort(small, axis=1, kind="stable").ravel()
+        bounds = np.r_[0, np.cumsum(sizes)]
+        return cls(rows, np.ones(len(rows)), bounds, np.ones(len(sizes)), *labels.shape[::-1])
+
+    @classmethod
+    def random(
+        cls, units: Units, copies: Array, count: int, repeats: int, rng: np.random.Generator
+    ) -> "Folds":
+        """Deal `copies` (U,) individuals of each unit into folds, evenly within each stratum."""
+        if count > copies.sum():
+            raise GenbootError(
+                f"{count} folds need as many rows (or clusters), but there are {copies.sum()}. "
+                "Use fewer folds."
+            )
+        if copies.max() > 1:
+            held = np.vstack([_dealt_counts(units, copies, count, rng) for _ in range(repeats)])
+            shares = units.expand(held / np.maximum(copies, 1))
+            folds, rows = np.nonzero(shares)
+            bounds = np.searchsorted(folds, np.arange(len(shares) + 1))
+            ones = np.ones(len(shares))
+            return cls(rows, shares[folds, rows], bounds, ones, shares.shape[1], repeats)
+        labels = np.zeros((repeats, units.count), np.int64)
+        for division in labels:
+            order = rng.permutation(np.flatnonzero(copies))
+            if units.stratified:
+                order = order[np.argsort(units.stratum[order], kind="stable")]
+            division[order] = np.arange(len(order)) % count
+        return cls.from_labels(units.expand(labels))
+
+    @classmethod
+    def one_out(cls, units: Units) -> "Folds":
+        """A fold for each cluster, row or, with frequencies, individual."""
+        unit = units.expand(np.arange(units.count))
+        folds = cls.from_labels(unit[None])
+        shares = 1 / units.copies[unit[folds.rows]]
+        return cls(folds.rows, shares, folds.bounds, units.copies * 1.0, folds.n_rows)
+
+    def __len__(self) -> int:
+        return len(self.multiplicity)
+
+    @property
+    def count(self) -> int:
+        """Folds in one division."""
+        return len(self) // self.repeats
+
+    @cached_property
+    def whole(self) -> bool:
+        """Whether each division holds every row exactly once, and holds it out entirely."""
+        return len(self.rows) == self.repeats * self.n_rows and bool((self.shares == 1).all())
+
+    def held(self, fold: int) -> tuple[Array, Array]:
+        """A fold's rows and their shares."""
+        part = slice(self.bounds[fold], self.bounds[fold + 1])
+        return self.rows[part], self.shares[part]
+
+    def training(self, folds: range | Array) -> Array:
+        """(len(folds), n): the weights that leave out each of these folds."""
+        weights = np.ones((len(folds), self.n_rows))
+        for row, fold in zip(weights, folds, strict=True):
+            rows, shares = self.held(fold)
+            row[rows] = 1 - shares
+        return weights
+
+    def unit_training(self, units: Units, folds: range | Array) -> Array:
+        """The same weights (len(folds), U), for units."""
+        weights = np.empty((len(folds), units.count))
+        weights[:, units.expand(np.arange(units.count))] = self.training(folds)
+        return weights
+
+    def shuffled(self, units: Units, count: int, rng: np.random.Generator) -> Array:
+        """Fresh training weights (count, U), which hold out as much as these folds do."""
+        weights = self.unit_training(units, rng.integers(len(self), size=count))
+        return rng.permuted(weights, axis=1).astype(np.float32)
+
+    def describe(self) -> str:
+        """For a summary."""
+        count = f"{int(self.multiplicity.sum()) // self.repeats:,}"
+        return count + (f", repeated {self.repeats:,} times" if self.repeats > 1 else "")
+
+    def arrays(self) -> dict[str, Array]:
+        """What a saved file keeps, for `restored`."""
+        return {name: np.atleast_1d(getattr(self, name)) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def restored(cls, arrays: dict[str, Array]) -> "Folds":
+        """The inverse of `arrays`."""
+        columns = (arrays[name] for name in ("rows", "shares", "bounds", "multiplicity"))
+        rows, shares, bounds, multiplicity = columns
+        sizes = int(arrays["n_rows"][0]), int(arrays["repeats"][0])
+        return cls(rows, shares, bounds, multiplicity, *sizes)
+
+
+def _dealt_counts(units: Units, copies: Array, count: int, rng: np.random.Generator) -> Array:
+    """(count, U): how many of each unit's individuals go to each fold."""
+    if copies.sum() >= 10**9:  # NumPy's limit for drawing without replacement
+        raise GenbootError("Random folds take fewer than a billion individuals.")
+    held, left, dealt = np.zeros((count, units.count), np.int64), copies.copy(), 0
+    for first, last in zip(units.bounds[:-1], units.bounds[1:], strict=True):
+        size = int(copies[first:last].sum())
+        for turn in range(count):
+            drawn = rng.multivariate_hypergeometric(left[first:last], len(range(turn, size, count)))
+            held[(dealt + turn) % count, first:last] = drawn
+            left[first:last] -= drawn
+        dealt += size
+    return held

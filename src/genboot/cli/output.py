@@ -122,10 +122,7 @@ class OutputOptions:
                 page = render_page(
                     summaries,
                     {caption: draw() for caption, draw in plots.items()},
-                    {
-                        "Command": shlex.join(["genboot", *sys.argv[1:]]),
-                        "Seed": summary.facts["Seed"],
-                    },
+                    _provenance(summary.facts["Seed"]),
                     [warning for warning in warned if warning not in " ".join(summary.notes)],
                 )
                 write_atomically(self.report, page.encode(errors="backslashreplace"))
@@ -133,9 +130,20 @@ class OutputOptions:
 
 def _audit_summary(generator: Any, shown: "Summary") -> "Summary":
     own = generator.summary()
-    facts = {label: text for label, text in own.facts.items() if label not in shown.facts}
+    facts = {
+        label: text
+        for label, text in own.facts.items()
+        if label not in shown.facts or label == "Audit"
+    }
     note = "se_ratio is the generator's standard error over the exact solver's, on fresh weights."
     return dataclasses.replace(own, title="Audit", facts=facts, notes=(*own.notes, note))
+
+
+def _provenance(seed: str) -> dict[str, str]:
+    words = ["genboot", *sys.argv[1:]]
+    if not any(word.startswith("--seed") for word in words):
+        words += ["--seed", seed]
+    return {"Command": shlex.join(words), "Seed": seed}
 
 
 def _require_replaceable(path: Path) -> None:

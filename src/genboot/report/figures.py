@@ -55,12 +55,12 @@ def term_panels(
     figure = Plot(figsize=(width, max(3.0, height * n_rows + 0.5)), layout="constrained")
     if terms is None and count < len(names):
         figure.suptitle(f"The first {count} of {len(names):,} terms", fontsize=10)
-    grid = figure.add_gridspec(n_rows, n_columns)
+    grid = figure.add_gridspec(n_rows, n_columns, wspace=0.06, hspace=0.08)
     panels = {}
     for cell, position in enumerate(positions):
         axes = panels[position] = _styled(figure.add_subplot(grid[cell]), label_size=8)
         axes.set_title(plain(names[position], width=int(11 * width / n_columns)), fontsize=9)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return figure, panels
 

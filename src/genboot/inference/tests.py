@@ -49,6 +49,9 @@ def joint_test(gap: Array, errors: Array) -> JointTest:
     varying = values > 1e-10 * values[-1]
     whitening = vectors[:, varying] / np.sqrt(values[varying]) / spread[:, None]
     statistic = float(np.sum((gap @ whitening) ** 2))
-    as_large = np.sum(np.sum((finite @ whitening) ** 2, axis=1) >= statistic)
+    # A draw helped to make the covariance and the gap did not, so each is measured without itself:
+    # leaving it out turns its statistic s into s / (1 − s / B).
+    own = np.sum((finite @ whitening) ** 2, axis=1)
+    as_large = np.sum(own >= statistic / (1 + statistic / len(finite)))
     as_large += len(errors) - len(finite)
     return JointTest(statistic, int(varying.sum()), float((1 + as_large) / (1 + len(errors))))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from genboot.procedures.loading import load
     from genboot.procedures.nested_cross_validation import nested_cross_validate
     from genboot.procedures.quantile_process import quantile_process
+    from genboot.procedures.quantile_result import QuantileProcess
     from genboot.procedures.quantity import Statistic
     from genboot.procedures.stability import stability_selection
     from genboot.solvers.solve import solve
@@ -39,6 +40,7 @@ _HOMES = {
     "Model": "model.model",
     "MovingBlock": "weights.schemes",
     "Quantile": "families",
+    "QuantileProcess": "procedures.quantile_result",
     "Statistic": "procedures.quantity",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation",
@@ -61,6 +63,7 @@ __all__ = [
     "Model",
     "MovingBlock",
     "Quantile",
+    "QuantileProcess",
     "Statistic",
     "bootstrap",
     "cross_validate",

@@ -116,6 +116,15 @@ class Sample:
             ratios = self.errors / self.inner.standard_error
         return np.where(np.isinf(self.errors), self.errors, ratios)
 
+    def selected(self, columns: Array) -> "Sample":
+        """The same, for these quantities."""
+        inner = self.inner and Inner(*(part[:, columns] for part in vars(self.inner).values()))
+        draws = self.draws[:, columns]
+        draws.flags.writeable = False
+        acceleration = None if self.acceleration is None else self.acceleration[columns]
+        rest = self.resolution[columns], self.skewness, acceleration, inner, self.n_inner
+        return Sample(self.estimate[columns], draws, *rest)
+
     def taken(self, replicates: Array) -> "Sample":
         """The same, for these outer replicates."""
         inner = self.inner and Inner(*(part[replicates] for part in vars(self.inner).values()))

@@ -12,6 +12,10 @@ from genboot.model.model import Model
 _KINDS = {
     "generator": ("generator.generator", "Generator"),
     "bootstrap": ("procedures.bootstrap.result", "BootstrapResult"),
+    "quantile process": ("procedures.quantile_result", "QuantileProcess"),
+    "cross-validation": ("procedures.curve", "CrossValidationResult"),
+    "nested cross-validation": ("procedures.nested_cross_validation", "NestedResult"),
+    "stability selection": ("procedures.stability", "StabilityResult"),
 }
 
 

@@ -73,6 +73,11 @@ class Solutions:
             self.coefficients[replicates], self.status[replicates], self.directions[places]
         )
 
+    def at(self, k: int) -> "Solutions":
+        """The fits at one grid value."""
+        kept = np.nonzero(self.status == Status.PARTIAL)[1] == k
+        return Solutions(self.coefficients[:, [k]], self.status[:, [k]], self.directions[kept])
+
     def flattened(self) -> "Solutions":
         """Treat each replicate's K fits as one fit of K·p coefficients."""
         count, n_values, p = self.coefficients.shape

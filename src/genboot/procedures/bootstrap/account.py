@@ -56,6 +56,10 @@ class Account:
         facts = model.facts() | {"Resamples": f"{resamples}, {scheme.name} weights"}
         if model.family.eta is None and model.penalty is None:
             facts["Family"] += f" (threshold {engine.exact.own_value:.4g}, from the residuals)"
+        if not model.family.smooth:  # a quantile process ignores the model's own level
+            grid = engine.demand.grid
+            many = f"{len(grid)} levels from {grid.min():g} to {grid.max():g}"
+            facts["Family"] = f"{model.family.name} ({many if len(grid) > 1 else f'{grid[0]:g}'})"
         regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
         return cls(
             quantity.names,

@@ -1,6 +1,6 @@
 """A bootstrap's solved replicates, from which the draws of any quantity follow."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from genboot.model.model import Model
 from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.engine import Engine, UnitSolver
 from genboot.procedures.quantity import Quantity
-from genboot.solvers.exact import INNER_TOLERANCE, Fit
+from genboot.solvers.exact import INNER_TOLERANCE, ExactSolver, Fit
 from genboot.solvers.interface import Solutions
 from genboot.solvers.parallel import block_size, run_blocks, split
 from genboot.weights.sampler import Sampler
@@ -25,6 +25,19 @@ def require_room_for_draws(n_resamples: int, n_inner: int, width: int) -> None:
     """Refuse a result that would not fit in memory."""
     columns = width * (N_SUMS if n_inner else 1)
     require_room("The draws", n_resamples, columns, "Ask for fewer resamples or fewer quantities.")
+
+
+def joined_fit(exact: ExactSolver, grid: Array) -> Fit:
+    """The full fit, with the coefficients at all grid values side by side."""
+    fits = [exact.fit(value) for value in grid]
+    if len(fits) == 1:
+        return fits[0]
+    parts = [fit.influence for fit in fits if fit.influence]
+    return Fit(
+        np.concatenate([fit.estimate for fit in fits]),
+        np.hstack([fit.probes for fit in fits]),
+        (lambda: np.hstack([part() for part in parts])) if parts else None,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +59,13 @@ class Replicates:
 
     @cached_property
     def fit(self) -> Fit:
-        """The full fit, with the coefficients at all grid values side by side."""
-        fits = [self.engine.exact.fit(value) for value in self.engine.demand.grid]
-        if len(fits) == 1:
-            return fits[0]
-        parts = [fit.influence for fit in fits if fit.influence]
-        return Fit(
-            np.concatenate([fit.estimate for fit in fits]),
-            np.hstack([fit.probes for fit in fits]),
-            (lambda: np.hstack([part() for part in parts])) if parts else None,
-        )
+        return joined_fit(self.engine.exact, self.engine.demand.grid)
+
+    def at(self, k: int) -> "Replicates":
+        """The same replicates, at one grid value."""
+        demand = replace(self.engine.demand, grid=self.engine.demand.grid[k : k + 1])
+        engine = replace(self.engine, demand=demand, fallback=self.engine.fallback and demand)
+        return Replicates(engine, self.solutions.at(k), self.n_inner)
 
     def row_weights(self, indices: range | Array) -> Array:
         """(len(indices), n), drawn again from the seed."""

@@ -99,7 +99,7 @@ class BootstrapResult(Draws):
         """
         replicates, quantity = self._live()
         model, fit = replicates.model, replicates.fit
-        if quantity.names != model.terms:
+        if quantity.steps:
             raise GenbootError("predict needs the result for the coefficients, not a function's.")
         predictor = LinearPredictor.of(model, new_data, offset)
         require_room_for_draws(len(self.draws), self.n_inner, len(predictor.design))
@@ -125,6 +125,10 @@ class BootstrapResult(Draws):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to a file, which holds no data rows. `load` opens it."""
+        storage.save(path, *self.packed())
+
+    def packed(self) -> saving.Packed:
+        """A description and arrays, for `unpacked`."""
         parts = {"sample": saving.pack_sample(self._accelerated)}
         if self._linked:
             parts["linear"] = saving.pack_sample(self._linked[0])
@@ -142,13 +146,13 @@ class BootstrapResult(Draws):
         for name, (words, own) in parts.items():
             description[name] = words
             arrays |= storage.under(name, own)
-        storage.save(path, description, arrays)
+        return description, arrays
 
     @classmethod
     def unpacked(
         cls, model: Model | None, description: dict[str, Any], arrays: dict[str, Array]
     ) -> "BootstrapResult":
-        """The inverse of `save`."""
+        """The inverse of `packed`."""
 
         def part(name: str) -> saving.Packed:
             return description[name], storage.within(name, arrays)

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.generator.demand import Demand
 from genboot.limits import require_count
 from genboot.model.model import Model
-from genboot.procedures.bootstrap.replicates import Replicates, require_room_for_draws
+from genboot.procedures.bootstrap.replicates import Replicates, joined_fit, require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.engine import choose_engine
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.solvers.choose import exact_solver, required_value
+from genboot.solvers.exact import ExactSolver
 from genboot.weights.sampler import as_seed
 
 _DEFAULT_RESAMPLES = 9999
@@ -52,27 +54,40 @@ def bootstrap(
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
     exact = exact_solver(model)
-    n_inner = require_count("n_inner", n_inner, 0)
     grid = np.array([required_value(exact)])
-    demand = Demand.of(model, weights, as_seed(rng), grid, n_inner > 0)
-    n_resamples = checked_resamples(demand, n_resamples, _DEFAULT_RESAMPLES)
-    require_room_for_draws(n_resamples, n_inner, len(model.terms))
+    running = {"method": method, "n_subgroups": n_subgroups, "n_jobs": n_jobs, "progress": progress}
+    return resample(
+        exact, grid, model.terms, n_resamples, n_inner, weights, statistic, rng, running
+    )
 
-    fit = exact.fit(grid[0])
-    quantity = Quantity.coefficients(model.terms, fit, model.weights)
+
+def resample(
+    exact: ExactSolver,
+    grid: Array,
+    names: list[str],
+    n_resamples: int | None,
+    n_inner: int,
+    weights: Any,
+    statistic: Callable[..., Any] | Statistic | None,
+    rng: Any,
+    running: dict[str, Any],
+    default_resamples: int = _DEFAULT_RESAMPLES,
+) -> BootstrapResult:
+    """Bootstrap the coefficients at all grid values, side by side under `names`.
+
+    `running` holds the keywords of `choose_engine`.
+    """
+    model, n_inner = exact.model, require_count("n_inner", n_inner, 0)
+    demand = Demand.of(model, weights, as_seed(rng), grid, n_inner > 0)
+    n_resamples = checked_resamples(demand, n_resamples, default_resamples)
+    require_room_for_draws(n_resamples, n_inner, len(names))
+
+    fit = joined_fit(exact, grid)
+    quantity = Quantity.coefficients(names, fit, model.weights)
     if statistic is not None:  # tried before the work, in case it raises
         statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
         quantity = quantity.then(statistic, fit)
-    engine = choose_engine(
-        exact,
-        demand,
-        n_resamples,
-        n_inner,
-        method=method,
-        n_subgroups=n_subgroups,
-        n_jobs=n_jobs,
-        progress=progress,
-    )
+    engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
     return BootstrapResult.of(Replicates(*engine.replicates(range(n_resamples)), n_inner), quantity)
 
 

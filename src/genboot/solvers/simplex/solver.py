@@ -58,8 +58,7 @@ class Expansion:
     Attributes:
         estimate: (p,).
         root: (p, p). `root @ root.T` inverts a kernel estimate of the summed loss's curvature.
-        spread: (p, p). Its columns are about one standard error long, even where ties leave the
-            curvature meaningless.
+        spread: (p, p). Its columns are about one standard error long, by the size of the residuals.
     """
 
     estimate: Array
@@ -130,8 +129,10 @@ class SimplexSolver:
             raise GenbootError(
                 f"The fit at tau = {tau:g} did not converge. Look for nearly collinear columns."
             )
+        # Tied residuals give the loss a corner, so they are taken as spread out.
+        widening = max(1.0, 0.25 * anchor.typical / len(anchor.order) / anchor.spacing)
         # The symmetric root, unlike a triangular one, treats all directions alike.
-        values, vectors = np.linalg.eigh(anchor.inverse_curvature / self._weight_unit)
+        values, vectors = np.linalg.eigh(widening / self._weight_unit * anchor.inverse_curvature)
         spread = self._standard_error(anchor) * np.eye(len(values))
         return Expansion(
             self._in_terms(anchor.fit + steps[0]),

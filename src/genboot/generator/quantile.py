@@ -1,0 +1,258 @@
+"""The generator's task for the check loss, over a range of levels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import expit, logit
+
+from genboot.arrays import Array
+from genboot.generator.audit import LUMPY_LIMITS
+from genboot.generator.blueprint import Blueprint
+from genboot.generator.demand import Demand
+from genboot.generator.smooth import Knots
+from genboot.solvers.quantile import QuantileSolver
+from genboot.solvers.xla import cast, pytree
+
+_KNOTS = 33
+_FEATURES = 5
+_HIDDEN = 16
+_REACH = 4.0  # standard errors of its fitted value, past which a row is taken to keep its side
+_FAR = 1e8  # standard errors; keeps wild responses within float32
+_MOST_AUDITED_LEVELS = 32
+# Gradients through many kinked blocks grow chaotic, so each block passes back only this share.
+_GRADIENT_SHARE = 0.9
+
+
+class _Loaded(NamedTuple):
+    """The rows near the fit at one level, scaled so that each fitted value's error is about 1."""
+
+    tau: Any
+    rows: Any  # (m, p)
+    residuals: Any  # (m,)
+    weights: Any  # (B, m)
+    outside: Any  # (B, p), the summed scores of all other rows
+
+    def pull(self, sides: Any) -> Any:
+        """The summed scores, with each near row's side between −1/2 and 1/2."""
+        return self.outside + (self.weights * (sides + self.tau - 0.5)) @ self.rows
+
+
+@pytree("n_near")
+@dataclass(frozen=True)
+class QuantileTask:
+    """Rows of length 1, with the full fits at knots that are evenly spaced in logit(τ).
+
+    Only the `n_near` rows nearest the fit pass through the blocks. The others keep their sides.
+    """
+
+    design: Any
+    response: Any
+    weights: Any
+    ends: Any
+    knots: Knots
+    n_near: int
+
+    def load(self, weights: Any, position: Any) -> _Loaded:
+        tau = self.ends[0] + (position + 1) / 2 * (self.ends[1] - self.ends[0])
+        knot = _knot_at(self.knots, tau)
+        design, residuals = self.design, self.response - self.design @ knot.centres
+        own, outside = knot.scales * self.weights, jnp.zeros((len(weights), design.shape[1]))
+        if self.n_near < len(design):
+            near = jax.lax.top_k(-jnp.abs(residuals), self.n_near)[1]
+            scores = (own * jnp.where(residuals < 0, tau - 1, tau)).at[near].set(0)
+            outside = weights @ (scores[:, None] * design) @ knot.bases
+            design, residuals, own, weights = (
+                design[near],
+                residuals[near],
+                own[near],
+                weights[:, near],
+            )
+        rows = design @ knot.bases
+        sizes = jnp.sqrt(jnp.mean(rows**2, axis=1)) + 1e-20
+        return _Loaded(
+            tau,
+            rows / sizes[:, None],
+            jnp.clip(residuals / sizes, -_FAR, _FAR),
+            weights * (own * sizes),
+            outside.astype(weights.dtype),
+        )
+
+    def objective(self, delta: Any, loaded: _Loaded) -> Any:
+        # The change from δ = 0, in a form that loses no digits to large residuals.
+        moves, residuals = delta @ loaded.rows.T, loaded.residuals
+        crossed = jax.nn.relu(jnp.where(residuals < 0, residuals - moves, moves - residuals))
+        linear = (self.first_order(loaded) * delta).sum(axis=1)
+        return (loaded.weights * crossed).sum(axis=1) - linear
+
+    def first_order(self, loaded: _Loaded) -> Any:
+        return loaded.pull(jnp.where(loaded.residuals < 0, -0.5, 0.5).astype(loaded.rows.dtype))
+
+    def anchored(self, parameters: Any, loaded: _Loaded) -> Any:
+        """Each block smooths the score about the last block's, and steps along it.
+
+        Smoothing about zero would shrink the draws. About the last score, its effect fades from
+        block to block, and the exact fit is a fixed point.
+        """
+        rarity = jnp.full((len(loaded.weights), 1), jnp.log(4 * loaded.tau * (1 - loaded.tau)) / 2)
+
+        def block(state: Any, layer: dict[str, Any]) -> Any:
+            answer, delta, move, pull, sides = jax.tree.map(_damped, state)
+            size, length = _size(pull), _size(move)
+            features = [
+                rarity,
+                jnp.log(size + 0.05) + 1,
+                jnp.log(length + 0.05) + 1,
+                jnp.log(_size(delta) + 0.5),
+                jnp.mean(pull * move, axis=1, keepdims=True) / (size * length),
+            ]
+            hidden = jnp.tanh(jnp.concatenate(features, axis=1) @ layer["features"])
+            controls = layer["bias"] + hidden @ layer["controls"] / 4
+            sharpness, pace, momentum, foresight, share = jnp.split(controls, 5, axis=1)
+            residuals = loaded.residuals - (delta + foresight * move) @ loaded.rows.T
+            sides = jnp.clip(sides + jnp.exp(sharpness) * residuals, -0.5, 0.5)
+            pull = loaded.pull(sides)
+            move = jnp.exp(pace) * pull + momentum * move
+            delta += move
+            return (answer + share * (delta - answer), delta, move, pull, sides), None
+
+        origin = jnp.zeros_like(loaded.outside)
+        sides = jnp.broadcast_to(jnp.clip(loaded.residuals, -0.5, 0.5), loaded.weights.shape)
+        return jax.lax.scan(block, (*[origin] * 4, sides), parameters)[0][0]
+
+
+class QuantileBlueprint(Blueprint):
+    """Quantile regression, at one level or over a range of them."""
+
+    exact: QuantileSolver
+    limits = LUMPY_LIMITS
+    goal = 0.7
+    learning_rate = 3e-3
+    batch = 32
+    # Lumpy draws make the ratios of standard errors noisy, and the limits allow nothing for that.
+    n_validation = 384
+    n_audit = 1024
+
+    @cached_property
+    def task(self) -> QuantileTask:
+        centre, basis = self._middle
+        rows = self.model.design() @ basis
+        residuals = self.exact.response - self.model.design() @ centre
+        lengths = np.linalg.norm(rows, axis=1)
+        weights = self.model.weights * lengths * self._loss_scale
+        lengths[weights == 0], residuals[weights == 0] = 1, np.inf
+        design = rows / lengths[:, None]
+        response = np.clip(residuals / lengths, -_FAR, _FAR)
+        ends = np.array([self.span.low, self.span.high])
+        n_near = self._count_near(design, response)
+        return cast(QuantileTask(design, response, weights, ends, self._knots, n_near), np.float32)
+
+    def frame(self, value: float) -> tuple[Array, Array]:
+        (centre, basis), knot = self._middle, _knot_at(self._knots, np.float64(value))
+        return centre + basis @ knot.centres, basis @ knot.bases
+
+    def initial(self, rng: np.random.Generator) -> dict[str, Array]:
+        n_blocks = self._n_blocks
+        # Sharpness and pace (as logarithms), momentum, foresight and the answer's share: the steps
+        # shorten, and the last ones are averaged.
+        first, last = [-0.7, 0.2, 0.05, 0.2, 1.0], [-0.8, -0.8, 0.05, 0.2, 0.45]
+        return {
+            "features": rng.normal(0, _FEATURES**-0.5, (n_blocks, _FEATURES, _HIDDEN)),
+            "controls": np.zeros((n_blocks, _HIDDEN, 5)),
+            "bias": np.linspace(first, last, n_blocks),
+        }
+
+    def seconds(self, n_replicates: int) -> float:
+        n, p = self.model.design().shape
+        near = min(n, 5 * np.sqrt(n * p * (1 + self.demand.nested)))
+        draw = (n * (3 + 0.05 * p) + self._n_blocks * (150 + near * (0.5 + 0.05 * p))) / 2e9
+        kinds = 1 + self.demand.nested
+        audited = kinds * self.n_audit * len(self.check_grid(self.demand, True))
+        validated = kinds * self.n_validation * len(self.check_grid(self.demand, False))
+        checks = (audited + validated) * (self.exact.seconds(1) + draw)
+        training = 3 + 300 * 8 * self.batch * draw + 6 * validated * draw
+        return float(training + checks + n_replicates * len(self.demand.grid) * draw)
+
+    def check_grid(self, demand: Demand, thorough: bool) -> Array:
+        grid = super().check_grid(demand, thorough)
+        if thorough and 2 < len(demand.grid) <= _MOST_AUDITED_LEVELS:
+            return np.union1d(grid[1:-1:2], demand.grid)
+        return grid
+
+    def coordinates(self, fits: Array, grid: Array) -> Array:
+        """The whitened coordinates, and each term's differences between distant levels."""
+        half = len(grid) // 2
+        gaps = [fits[:, far] - fits[:, k] for k in range(half) for far in (-1 - k, k - half)]
+        return np.hstack([super().coordinates(fits, grid), *gaps])
+
+    @property
+    def _n_blocks(self) -> int:
+        """More blocks where fewer rows a term lie beyond the most extreme level."""
+        beyond = min(self.span.low, 1 - self.span.high) * len(self.model.rows)
+        scarcity = len(self.model.terms) * (1 + self.demand.nested) / beyond
+        return int(np.clip(56 * np.sqrt(scarcity), 10, 64))
+
+    def _standardised(self, tau: float) -> tuple[Array, float]:
+        """A basis in which the fit's errors are about 1, and the loss's curvature in it."""
+        root = self.exact.expansion(tau).root
+        scores = self.exact.scores(tau, root)
+        variance = np.mean(np.diag(self.demand.sampler.units.covariance(scores)))
+        variance = max(variance, 1e-6 * np.mean(np.sum(scores**2, axis=0)))
+        return root * np.sqrt(variance), variance
+
+    @cached_property
+    def _middle(self) -> tuple[Array, Array]:
+        tau = self._levels[len(self._levels) // 2]
+        return self.exact.expansion(tau).estimate, self._standardised(tau)[0]
+
+    @cached_property
+    def _loss_scale(self) -> float:
+        return 1 / self._standardised(self._levels[len(self._levels) // 2])[1]
+
+    @cached_property
+    def _levels(self) -> Array:
+        if self.span.single:
+            return np.array([self.span.low])
+        low, high = self.span.low, self.span.high
+        return np.array([low, *expit(np.linspace(logit(low), logit(high), _KNOTS)[1:-1]), high])
+
+    @cached_property
+    def _knots(self) -> Knots:
+        centre, inverse = self._middle[0], np.linalg.inv(self._middle[1])
+        columns = []
+        for tau in self._levels:
+            basis, curvature = self._standardised(tau)
+            shift = inverse @ (self.exact.expansion(tau).estimate - centre)
+            columns.append((shift, inverse @ basis, 1 / (curvature * self._loss_scale)))
+        return Knots(logit(self._levels), *map(np.array, zip(*columns, strict=True)))
+
+    def _count_near(self, design: Array, response: Array) -> int:
+        """Rows that may change sides at any level, rounded up so that compiled code is reused."""
+        n, p = design.shape
+        reach, count = _REACH * np.sqrt((1 + self.demand.nested) / p), 64 + 4 * p
+        for centre, basis in zip(self._knots.centres, self._knots.bases, strict=True):
+            near = np.abs(response - design @ centre) < reach * np.linalg.norm(basis)
+            count = max(count, int(near.sum()))
+        rounded = 1 << count.bit_length()
+        rounded = 3 * rounded // 4 if 4 * count <= 3 * rounded else rounded
+        return rounded if 1.5 * rounded < n else n
+
+
+def _knot_at(knots: Knots, tau: Any) -> Knots:
+    """Works on NumPy or JAX arrays."""
+    first, last = knots.values[0], knots.values[-1]
+    share = (tau.__array_namespace__().log(tau / (1 - tau)) - first) / (last - first + 1e-30)
+    return knots.at(2 * share.clip(0, 1) - 1)
+
+
+def _size(vectors: Any) -> Any:
+    return jnp.sqrt(jnp.mean(vectors**2, axis=1, keepdims=True) + 1e-8)
+
+
+def _damped(value: Any) -> Any:
+    """The same value, with a smaller gradient."""
+    fixed = jax.lax.stop_gradient(value)
+    return fixed + _GRADIENT_SHARE * (value - fixed)

@@ -94,3 +94,8 @@ def correlated_normals(rng, n, p):
     values += rng.normal(size=(n, 1))
     values *= np.sqrt(0.5)
     return values
+
+
+def markdown_table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -18,6 +18,7 @@ from genboot.generator.blueprint import Blueprint
 from genboot.generator.smooth import ScoreSteps
 from genboot.generator.steps import initial_steps
 from genboot.solvers.exact import ExactSolver
+from genboot.solvers.smooth.rows import SeparateRows
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import cast, compiled, in_blocks, pytree
@@ -124,8 +125,10 @@ class _GroupHessians:
 
     def _of_runs(self, runs: Array, deltas: Array) -> Array:
         def hessians(block: Array, delta: Array) -> Array:
-            rows = self.surface.rows.taken(self.rows[block])  # type: ignore[attr-defined]
-            return _run_hessians(rows, self.weights[block], delta, self.surface.eta)
+            assert isinstance(self.surface.rows, SeparateRows)
+            rows = self.surface.rows.taken(lambda column: column.take(self.rows[block], axis=0))
+            inputs = rows, self.weights[block], delta, self.surface.eta
+            return _run_hessians(*cast(inputs, np.float32))
 
         return in_blocks(hessians, -(-_POOLED_ROWS // self.rows.shape[1]), runs, deltas)
 
@@ -133,7 +136,7 @@ class _GroupHessians:
 @compiled
 def _run_hessians(rows: Any, weights: Any, deltas: Any, eta: Any) -> Any:
     def hessian(run: Any, delta: Any) -> Any:
-        own = rows.taken(run)
+        own = rows.taken(lambda column: column[run])
         return jax.hessian(lambda at: own.total(at[None], weights[run][None], eta)[0])(delta)
 
     return jax.vmap(hessian)(jnp.arange(len(deltas)), deltas)

@@ -12,7 +12,6 @@ from genboot.arrays import Array
 from genboot.generator.blueprint import Blueprint
 from genboot.generator.steps import initial_steps, take_steps
 from genboot.solvers.matrices import inverse_root
-from genboot.solvers.smooth.resampler import pivoted
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import cast, pytree
@@ -106,7 +105,7 @@ class SmoothBlueprint(Blueprint):
 
     @cached_property
     def task(self) -> SmoothTask:
-        task = SmoothTask(pivoted(self._middle), self._knots, self.span.logarithmic)
+        task = SmoothTask(self._middle.surface, self._knots, self.span.logarithmic)
         return cast(task, np.float32)
 
     def frame(self, value: float) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from genboot.solvers.fragility import fragile_directions
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.matrices import Gram
 from genboot.weights.sampler import Sampler
+from genboot.weights.units import Units
 
 OUTER_TOLERANCE = 1e-3  # in standard errors
 INNER_TOLERANCE = 1e-2
@@ -87,13 +88,24 @@ class ExactSolver(ABC):
             design = np.column_stack([design, np.ones(len(design))])
         if not design.size:
             return False
+        # What a sample of the rows supports, they all do, and that settles most large data.
+        stride, units = len(design) // 2**15, sampler.units
         for mask in model.family.outcomes(model.response) or [np.array(True)]:
             present = (model.weights > 0) * mask * 1.0
-            factor = triangular_factor(design, present)
-            if (np.abs(np.diag(factor)) <= 1e-9 * np.linalg.norm(factor, axis=0)).any():
-                return True
-            rows = design @ np.linalg.inv(factor)
-            rows *= present[:, None]
-            if fragile_directions(Gram(rows), rows, sampler.units, kept_share).size:
+            if stride > 1:
+                of_row = None if units.of_row is None else units.of_row[::stride]
+                sample = Units.build(len(present[::stride]), of_row)
+                if not _can_lose_rank(design[::stride], present[::stride], sample, kept_share):
+                    continue
+            if _can_lose_rank(design, present, units, kept_share):
                 return True
         return False
+
+
+def _can_lose_rank(design: Array, present: Array, units: Units, kept_share: float) -> bool:
+    factor = triangular_factor(design, present)
+    if (np.abs(np.diag(factor)) <= 1e-9 * np.linalg.norm(factor, axis=0)).any():
+        return True
+    rows = design @ np.linalg.inv(factor)
+    rows *= present[:, None]
+    return bool(fragile_directions(Gram(rows), rows, units, kept_share).size)

@@ -6,6 +6,7 @@ from functools import cache
 from threading import Event, Lock
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
@@ -20,9 +21,9 @@ _NOT_WORTH_THREADS = 0.01
 
 
 def block_size(n_rows: int) -> int:
-    """Replicates to a block: enough to fill vector registers, few enough to stay in cache."""
+    """Replicates to a block: enough to hide the cost of a call, few enough to stay in cache."""
     size = 1 << (2**17 // n_rows or 1).bit_length()
-    return min(max(size, 16 if n_rows <= 2**18 else 8), 2048)
+    return min(max(size, 64 if n_rows <= 2**15 else 16), 2048)
 
 
 def split(indices: range, size: int) -> list[range]:
@@ -65,6 +66,9 @@ def run_blocks(
     if not threads and hasattr(backend, "client"):
         # On every Dask worker at once, so that losing one worker loses no data.
         shared = backend.client.scatter([job], broadcast=True, hash=False)[0]
+    # Once glibc has freed one large array it keeps such memory, rather than faulting in fresh pages
+    # for every temporary of every block. That is a fifth of a small job's time.
+    np.empty(31 * 2**20, np.uint8)
     stop = Event()
     parallel = Parallel(
         workers,

@@ -1,7 +1,7 @@
 """How genboot calls JAX: scoped settings, so that the user's own JAX code is left alone."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, wraps
 from threading import Lock
 from typing import Any, Generic, TypeVar
@@ -14,7 +14,11 @@ from genboot.arrays import Array
 Tree = TypeVar("Tree")
 
 # Our matrix products are thin. On those Eigen is up to twice as fast as XLA's default library.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_llvm_disable_expensive_passes": True,
+}
 
 
 @contextmanager
@@ -44,15 +48,12 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        leaves = jax.tree.leaves(arguments)
-        shapes = tuple(getattr(leaf, "shape", None) for leaf in leaves)
-        with settings():
-            if shapes in shapes_seen:
-                return jax.tree.map(np.asarray, jitted()(*arguments))
-            with lock:  # or each thread would compile its own copy
-                result = jitted()(*arguments)
-                shapes_seen.add(shapes)
-            return jax.tree.map(np.asarray, result)
+        shapes = tuple(getattr(leaf, "shape", None) for leaf in jax.tree.leaves(arguments))
+        # The first call takes a lock, or each thread would compile its own copy.
+        with settings(), nullcontext() if shapes in shapes_seen else lock:
+            result = jitted()(*arguments)
+            shapes_seen.add(shapes)
+        return jax.tree.map(np.asarray, result)
 
     return call
 

@@ -136,7 +136,7 @@ class Sampler:
         key: tuple[int, ...],
         draw: Callable[[np.random.Generator, int], Array],
     ) -> Array:
-        weights = np.empty((len(indices), self.units.count), np.float32)
+        weights = _aligned_empty(len(indices), self.units.count)
         numbers, places = np.divmod(indices, batch)
         changes = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
         for first, last in zip([0, *changes], [*changes, len(indices)], strict=True):
@@ -154,3 +154,10 @@ class Sampler:
         if self.stream == Stream.DRAWS:
             return indices
         return 3 * (indices % (available // 3)) + self.stream - 1
+
+
+def _aligned_empty(rows: int, columns: int) -> Array:
+    """JAX reads an array in place only if it starts on a 64-byte boundary."""
+    spare = np.empty(rows * columns + 16, np.float32)
+    skip = -spare.ctypes.data % 64 // 4
+    return spare[skip : skip + rows * columns].reshape(rows, columns)

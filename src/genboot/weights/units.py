@@ -92,7 +92,8 @@ class Units:
         `values` may be overwritten, since a copy of a large one would double the memory used.
         """
         totals = self.collect(values)
-        means = self.stratum_totals(totals, axis=0) / self.sizes[:, None]
+        sums = self.stratum_totals(totals, 0) if self.stratified else np.ones(self.count) @ totals
+        means = sums / self.sizes[:, None]
         individual = totals / self.copies[:, None] if self.repeated else totals
         individual -= means if len(means) == 1 else means[self.stratum]
         return individual
@@ -100,7 +101,8 @@ class Units:
     def covariance(self, values: Array) -> Array:
         """The covariance, over resamples, of the weighted sum of row values, as `centred`."""
         scaled = self.centred(values)
-        scaled *= np.sqrt(self.copies * self.inflation)[:, None]
+        if self.repeated or self.stratified:
+            scaled *= np.sqrt(self.copies * self.inflation)[:, None]
         return scaled.T @ scaled
 
     def grouped(self, group_of_unit: Array) -> "Units":

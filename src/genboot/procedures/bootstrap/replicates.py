@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.errors import GenbootError
 from genboot.inference.inner import N_SUMS, inner_sums, reduced
 from genboot.inference.sample import Inner, Sample
-from genboot.limits import require_room
+from genboot.limits import MAX_INNER_REPLICATES, require_room
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.engine import Engine, UnitSolver
@@ -23,6 +24,11 @@ _RESOLUTION = 1e-6  # of a quantity's scale
 
 def require_room_for_draws(n_resamples: int, n_inner: int, width: int) -> None:
     """Refuse a result that would not fit in memory."""
+    if n_resamples * n_inner > MAX_INNER_REPLICATES:
+        raise GenbootError(
+            f"n_resamples × n_inner is {n_resamples * n_inner:,}, and the limit is "
+            f"{MAX_INNER_REPLICATES:,}. A thousand of each is usually enough."
+        )
     columns = width * (N_SUMS if n_inner else 1)
     require_room("The draws", n_resamples, columns, "Ask for fewer resamples or fewer quantities.")
 
@@ -156,7 +162,7 @@ class _InnerJob:
         pairs = zip(outer, sampler.outer(outer), strict=True)
         parts = [sampler.inner(b, weights, inner, self.n_inner) for b, weights in pairs]
         weights = parts[0] if len(parts) == 1 else np.vstack(parts)
-        solutions = self.solver(weights, np.repeat(self.fits[outer], len(inner), axis=0))
+        solutions = self.solver(weights, self.fits[np.repeat(outer, len(inner))])
         rows = sampler.units.expand(weights) if quantity.weighted else None
         values = quantity.draws(solutions, rows).reshape(len(outer), len(inner), -1)
         return inner_sums(values, self.draws[outer], quantity.estimate, self.resolution)

@@ -89,7 +89,7 @@ class LinearCalculus(Calculus):
         """Each row's loss and its first two derivatives, at linear predictors (B, n)."""
         response = np.broadcast_to(self.rows.response, linear.shape).ravel()
         loss = _Loss(self.rows.family, float(self.surface.eta))
-        flat = in_blocks(lambda *b: _row_derivatives(loss, *b), 2**14, linear.ravel(), response)
+        flat = in_blocks(lambda *b: _row_derivatives(loss, *b), 2**13, linear.ravel(), response)
         return [part.reshape(linear.shape) for part in flat]
 
     def _row_information(self) -> Array:

@@ -1,19 +1,17 @@
 """The smooth solver as procedures use it: sweeps for most replicates, Newton for the rest."""
 
-from dataclasses import replace
-
+import jax
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.fragility import fragile_directions
 from genboot.solvers.interface import Solutions, Status
-from genboot.solvers.matrices import exceeds
+from genboot.solvers.matrices import exceeds, inverse_root
 from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.anchor import Anchor
-from genboot.solvers.smooth.calculus import LinearCalculus, calculus_of
+from genboot.solvers.smooth.calculus import calculus_of
 from genboot.solvers.smooth.newton import newton
-from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.smooth.sweeps import sweep
 from genboot.solvers.xla import Resident, cast, in_blocks
 from genboot.weights.sampler import Sampler
@@ -32,7 +30,7 @@ class Sweeper:
         self.narrowest = anchor.narrowest
         self.size = block_size(len(anchor.surface.weights))
         self.dtype = np.float32 if single_precision_suffices(anchor) else np.float64
-        self.resident = Resident(cast(pivoted(anchor), self.dtype))
+        self.resident = Resident(cast(anchor.surface, self.dtype))
 
         # Sweeps see no gradient along a direction that a replicate has lost, and would call it
         # solved. So the directions that can be lost are checked in every replicate.
@@ -44,20 +42,20 @@ class Sweeper:
         self.screen = self.calculus.within(fragile) if fragile.size else None
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
-        """Solve for weights (B, n), from δ (B, p) if given, to `tolerance` standard errors."""
+        """Solve for weights (B, n), from δ (p,) if given, to `tolerance` standard errors."""
         p = self.calculus.surface.basis.shape[1]
         if self.narrowest < 0.01:  # some term hardly varies, so only Newton is precise enough
             return newton(self.calculus, weights, np.zeros((len(weights), p)), self.can_diverge)
 
-        start, inverse = self._setting_out(weights, start, p)
+        start, root = self._setting_out(weights, start, p)
         tolerance *= min(self.narrowest, 1)
-        margin = 0.5 if self.screen is None else 0.1
-        settings = cast((inverse, margin * tolerance), self.dtype)
+        # With many terms, no one of them takes the whole length of an error.
+        margin = 0.1 if self.screen else 0.4 if p < 10 else 1.0
+        settings = cast((start, root, margin * tolerance), self.dtype)
         delta, residual = in_blocks(
-            lambda *block: sweep(self.resident.tree, *block, *settings),
+            lambda block: sweep(self.resident.tree, block, *settings),
             self.size,
             weights.astype(np.float32, copy=False),
-            start.astype(self.dtype),
         )
         settled = np.isfinite(residual)
         delta = np.where(settled[:, None], delta, 0).astype(float)
@@ -73,17 +71,17 @@ class Sweeper:
         return Solutions(delta[:, None], status, rest.directions)
 
     def _setting_out(self, weights: Array, start: Array | None, p: int) -> tuple[Array, Array]:
-        """Where the sweeps start, and the inverse Hessian that they assume.
+        """Where the sweeps start, and the inverse root of the Hessian that they assume.
 
         The inner resamples of one outer replicate share its fit and its Hessian. A start with
         little curvature is not used: its small gradients would pass for convergence.
         """
-        if start is not None and len(weights) >= 4 * p and (start[0] == start[-1]).all():
+        if start is not None and len(weights) >= 4 * p:
             mean = weights[: 8 * p].mean(axis=0, keepdims=True)
-            hessian = self.calculus.derivatives(start[:1], mean)[2]
+            hessian = self.calculus.derivatives(start[None], mean)[2]
             if exceeds(hessian, 0.05)[0]:
-                return start, np.linalg.inv(hessian[0])
-        return np.zeros((len(weights), p)), np.eye(p)
+                return start, inverse_root(hessian[0])
+        return np.zeros(p), np.eye(p)
 
 
 class Resampler:
@@ -97,8 +95,8 @@ class Resampler:
         for k, value in enumerate(grid):
             sweeper = self.sweepers[grid_key(value)]
             surface, delta = sweeper.calculus.surface, None
-            if start is not None:
-                delta = (start[:, k] - surface.centre) @ np.linalg.inv(surface.basis).T
+            if start is not None and (start[0] == start[-1]).all():
+                delta = np.linalg.solve(surface.basis, start[0, k] - surface.centre)
             solved = sweeper.solve(weights, delta, self.tolerance)
             parts.append(solved.mapped(surface.centre, surface.basis))
         return Solutions.side_by_side(parts)
@@ -109,23 +107,21 @@ def grid_key(value: float) -> str:
     return float(value).hex()
 
 
-def pivoted(anchor: Anchor) -> Surface:
-    """The anchor's surface, prepared for float32 sums."""
-    if not isinstance(anchor.calculus, LinearCalculus):
-        return anchor.surface
-    rows, slopes = anchor.calculus.rows, anchor.calculus.slopes()
-    return replace(anchor.surface, rows=replace(rows, pivot=slopes, pull=slopes @ rows.design))
-
-
 def single_precision_suffices(anchor: Anchor) -> bool:
     """Whether rounding the inputs to float32 moves the gradient by far less than the tolerance."""
     n, p = len(anchor.surface.weights), len(anchor.hessian)
-    delta, weights = generic_vectors(1, p), np.random.default_rng(0).exponential(size=(1, n))
-    surface = anchor.surface.moved(delta[0])
-    rounded = cast(surface, np.float32)
-    if not (1e-25 < np.abs(surface.weights).max() < 1e25):
+    if not 1e-25 < np.abs(anchor.surface.weights).max() < 1e25:
         return False
+    weights = np.random.default_rng(0).exponential(size=(1, n))
+    surface = anchor.surface.moved(generic_vectors(1, p)[0])
+    design = getattr(surface.rows, "design", None)  # large, and whitened so that it rounds well
+
+    def rounded(leaf: Array) -> Array:
+        return leaf if leaf is design else cast(cast(leaf, np.float32), np.float64)
+
     with np.errstate(all="ignore"):
-        exact = calculus_of(surface).derivatives(0 * delta, weights)[1]
-        coarse = calculus_of(cast(rounded, np.float64)).derivatives(0 * delta, weights)[1]
+        exact, coarse = (
+            calculus_of(version).derivatives(np.zeros((1, p)), weights)[1]
+            for version in (surface, jax.tree.map(rounded, surface))
+        )
     return bool(np.linalg.norm(exact - coarse) < 5e-5 * min(anchor.narrowest, 1))

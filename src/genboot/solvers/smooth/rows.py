@@ -4,6 +4,7 @@ Each class is a JAX pytree. `load` does the work that depends on the weights alo
 and `total` gives the weighted losses (B,) at δ (B, p).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
@@ -29,30 +30,19 @@ class Rows(Protocol):
 @pytree("family")
 @dataclass(frozen=True)
 class LinearRows:
-    """Losses of a linear predictor, `linear + design @ δ`.
-
-    Attributes:
-        pivot: Each row's weighted slope at δ = 0, with `pull`, their sum over the design. Taking
-            the one from the rows and adding the other back keeps float32 sums small, and so
-            accurate, when the rows are sorted.
-    """
+    """Losses of a linear predictor, `linear + design @ δ`."""
 
     family: LinearFamily
     design: Any
     linear: Any
     response: Any
-    pivot: Any = None
-    pull: Any = None
 
     def load(self, weights: Any) -> Any:
         return weights
 
     def total(self, delta: Any, loaded: Any, eta: Any) -> Any:
-        change = delta @ self.design.T
-        losses = loaded * self.family.loss(self.linear + change, self.response, eta)
-        if self.pivot is None:
-            return losses.sum(axis=-1)
-        return (losses - self.pivot * change).sum(axis=-1) + delta @ self.pull
+        linear = self.linear + delta @ self.design.T
+        return (loaded * self.family.loss(linear, self.response, eta)).sum(axis=-1)
 
     def moved(self, shift: Array, transform: Array | None) -> "LinearRows":
         linear, response = self.linear + self.design @ shift, self.response
@@ -61,10 +51,9 @@ class LinearRows:
         design = self.design if transform is None else self.design @ transform
         return LinearRows(self.family, design, linear, response)
 
-    def taken(self, indices: Any) -> "LinearRows":
-        """These rows alone."""
-        columns = (self.design, self.linear, self.response)
-        return LinearRows(self.family, *(column[indices] for column in columns))
+    def taken(self, pick: Callable[[Any], Any]) -> "LinearRows":
+        """The rows that `pick` takes from each array."""
+        return LinearRows(self.family, pick(self.design), pick(self.linear), pick(self.response))
 
 
 @pytree("family")
@@ -88,6 +77,9 @@ class CustomRows:
         basis = self.basis if transform is None else self.basis @ transform
         return replace(self, centre=self.centre + self.basis @ shift, basis=basis)
 
-    def taken(self, indices: Any) -> "CustomRows":
-        """These rows alone."""
-        return replace(self, columns={k: column[indices] for k, column in self.columns.items()})
+    def taken(self, pick: Callable[[Any], Any]) -> "CustomRows":
+        """The rows that `pick` takes from each array."""
+        return replace(self, columns={name: pick(column) for name, column in self.columns.items()})
+
+
+SeparateRows = LinearRows | CustomRows  # those whose loss is a sum of one term a row

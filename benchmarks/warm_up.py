@@ -1,0 +1,13 @@
+"""Call every Numba kernel once, so that its machine code is in the cache on disk."""
+
+import warnings
+
+import numpy as np
+
+import genboot as gb
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(200, 3))
+y = X.sum(axis=1) + rng.normal(size=len(X))
+warnings.simplefilter("ignore", gb.GenbootWarning)
+gb.bootstrap(gb.Model.from_arrays(X, y), 20, n_inner=20, n_subgroups=20)

@@ -121,6 +121,17 @@ def test_a_response_in_another_case_is_not_its_own_predictor(frame):
     assert list(table_of("-", "y ~ .", input=text).index) == ["Intercept", "X"]
 
 
+def test_a_removed_column_is_not_interpreted(frame):
+    text = frame[["y", "x"]].assign(Notes="1,234").to_csv()
+    assert list(table_of("-", "y ~ . - notes", input=text).index) == ["Intercept", "x"]
+
+
+def test_a_name_with_unit_symbols_works_inside_a_function(frame, file):
+    text = frame.rename(columns={"scale": "area (m²)"}).to_csv()
+    renamed = table_of("-", "y ~ np.log(`area (m²)`)", input=text)
+    np.testing.assert_array_equal(renamed, table_of(file, "y ~ np.log(scale)"))
+
+
 def test_awkward_names_stay_text_everywhere(frame, tmp_path):
     names = ["<script>", "$x$", "[bold]", "=1+1", "durée de vie"]
     text = frame.iloc[:, :6].set_axis([names[0], "y", *names[1:]], axis=1).to_csv(index=False)
@@ -174,6 +185,10 @@ def test_a_saved_result_opens_in_python(tmp_path):
     ("formula", "options", "message"),
     [
         ("y ~ tme", "", "nearest names are 'time'"),
+        ("y ~ . - skool", "", "nearest names are 'school'"),
+        ("y ~ birth weight", "", "in backticks"),
+        ("y ~ x", "--penalty lasso", "--penalty and --lam go together"),
+        ("y ~ x", "--inner 200000", "the limit is 1,000,000,000"),
         ("y = x", "", "A formula looks like"),
         ("y ~ x +* time", "", "The formula fails"),
         ("y ~ x", "--family logit", "Unknown family"),

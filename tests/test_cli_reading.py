@@ -109,7 +109,7 @@ SETTLED = [
     (TEXT.replace("2.25,,", "2.25,n/a,"), "'net pay'.* 'n/a' in row 3", {"missing": ["n/a"]}),
     (SEMICOLONS.replace("2,25;;", "2,25;?;"), r"'\?' in row 3", {"missing": ["?"]}),
     (TEXT.replace(",,True", ",-,True"), "'-' in row 5.*--missing=-", {"missing": ["-"]}),
-    (TEXT + "Source: a survey\n", "Row 14 has 1 cell .*--last-row 13", {"last_row": 13}),
+    (TEXT + "Source: a survey\n", "Row 14 has 1 cell .*--last-row", {"last_row": 13}),
     (TEXT + "1,2,3,Total,\n", "Row 14 looks like a total", {"last_row": 13}),
     (TEXT + "16.5,44165.25,44178,,\n", "Row 14 looks like a total", {"last_row": 13}),
 ]
@@ -158,6 +158,12 @@ def test_two_sheets_that_fit_need_a_choice(read):
     with pytest.raises(GenbootError, match=r"'Old', 'New'.*--sheet"):
         read(book, "data.xlsx")
     assert_clean(read(book, "data.xlsx", sheet="New"))
+
+
+def test_a_merged_cell_holds_for_all_its_rows(read):
+    frame, book = pd.DataFrame({"arm": list("aaabb"), "id": range(5), "y": 1.5}), io.BytesIO()
+    frame.set_index(["arm", "id"]).to_excel(book, merge_cells=True)
+    assert read(book.getvalue(), "data.xlsx", ["arm", "y"])["arm"].tolist() == list("aaabb")
 
 
 def test_stata_labels_are_levels_but_one_labelled_code_makes_no_factor(read, tmp_path):

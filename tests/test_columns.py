@@ -161,6 +161,8 @@ def test_an_infinite_value_is_named():
         pd.to_timedelta([1, 2], unit="D"),
         [datetime.date(2024, 1, 1), None],
         ["2024-01-31", "2024-02-01 10:00"],
+        [f"2024-{month:02}" for month in range(1, 13)],
+        [f"{hour}:30" for hour in range(24)],
         ["31/01/2024", "1/2/24"],
         ["31.01.2024", "5 Mar 2024", "March 5, 2024"],
     ],
@@ -169,6 +171,11 @@ def test_dates_are_refused_unless_they_are_labels(values):
     with pytest.raises(GenbootError, match="holds dates or times"):
         checked(values)
     assert len(checked(values, label=True)) == len(values)
+
+
+def test_an_empty_column_is_named():
+    with pytest.raises(GenbootError, match="'x' has no values"):
+        checked([None, None])
 
 
 def test_nested_values_are_refused():

@@ -18,6 +18,7 @@ from genboot.cli.options import (
     require_interval,
 )
 from genboot.cli.output import OutputOptions
+from genboot.errors import GenbootError
 
 
 def bootstrap(
@@ -39,6 +40,10 @@ def bootstrap(
 ) -> None:
     """Standard errors and confidence intervals for a regression."""
     require_interval(level, kind, inner)
+    if (penalty.chosen() is None) != (lam is None):
+        raise GenbootError(
+            "--penalty and --lam go together. `genboot cv` chooses a value for --lam."
+        )
     model = data.model(family.chosen(), penalty=penalty.chosen(), lam=lam)
     boot = gb.bootstrap(
         model, resamples, n_inner=inner, **weights.keywords(), **run.keywords(model)

@@ -69,7 +69,7 @@ class DataOptions:
     formula: Annotated[
         str,
         typer.Argument(
-            metavar="FORMULA", help='In quotes, such as "y ~ x + C(group) + `two words`".'
+            metavar="FORMULA", help="In quotes, such as 'y ~ x + C(group) + `two words`'."
         ),
     ]
     offset: Annotated[str | None, option("Added to the linear predictor.", "COLUMN", _MODEL)] = None
@@ -113,7 +113,7 @@ class DataOptions:
     def model(self, family: Any = "gaussian", **keywords: Any) -> "Model":
         """Read the file and make the model. `keywords` are those of `Model`."""
         from genboot.cli.reading.files import Dialect, read_table
-        from genboot.model.formula import columns_named
+        from genboot.model.formula import bare_names, columns_named
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
         extras = {role: getattr(self, role) for role in roles}
@@ -132,7 +132,9 @@ class DataOptions:
         )
         needed = partial(columns_named, self.formula)
         others = [name for name in (*extras.values(), getattr(family, "strata", None)) if name]
-        frame = read_table(self.file, needed([]) + others, dialect, needed)
+        frame = read_table(
+            self.file, needed([]) + others, dialect, needed, bare_names(self.formula)
+        )
         return gb.Model(self.formula, frame, family, **extras, **keywords)
 
 

@@ -24,6 +24,7 @@ _DATE = (
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d\d(?:\d\d)?"
     rf"|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:,?[ T]\d\d?:.*)?"
 )
+_MONTH_OR_TIME = r"\d{4}[-/](?:0[1-9]|1[0-2])|\d\d?:\d\d(?::[\d.]+)?(?: ?[AaPp][Mm])?"
 _INVISIBLE = re.compile("[\x00\xad\u200b\u200e\u200f\u2060\ufeff]")
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIME_KINDS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
@@ -71,14 +72,19 @@ def checked_columns(
         of dtype object, and categoricals without their unused levels. Integer labels stay integers.
     """
     names = list(dict.fromkeys(names))
-    for name in names:
-        if name not in frame.columns:
-            raise GenbootError(unknown_name("column", name, list(frame.columns)))
+    require_columns(frame, names)
     # Series on a fresh index: repeated labels cannot be aligned, and arrays would be re-inferred.
     columns = {
         name: _checked(frame[name], name in categorical).reset_index(drop=True) for name in names
     }
     return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False).set_axis(frame.index)
+
+
+def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    """Refuse a name that the frame lacks."""
+    for name in names:
+        if name not in frame.columns:
+            raise GenbootError(unknown_name("column", name, list(frame.columns)))
 
 
 def unknown_name(noun: str, name: str, known: list[str]) -> str:
@@ -135,6 +141,8 @@ def _from_other_library(data: Any) -> pd.DataFrame:
 
 
 def _checked(column: pd.Series, is_label: bool) -> pd.Series:
+    if len(column) and column.isna().all():
+        raise GenbootError(f"Column {column.name!r} has no values: it is missing in every row.")
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _declared_levels(column)
     kind = types.infer_dtype(column, skipna=True)
@@ -147,7 +155,7 @@ def _checked(column: pd.Series, is_label: bool) -> pd.Series:
     if kind in _NUMBER_KINDS:
         return _floats(column)
     if kind in _TIME_KINDS:
-        return column if is_label else _refuse_dates(column)
+        return column if is_label or column.empty else _refuse_dates(column)
     if kind == "complex":
         raise GenbootError(f"Column {column.name!r} holds complex numbers; models need real ones.")
     return _text(column, is_label)
@@ -236,7 +244,8 @@ def _refuse_numbers_as_text(column: pd.Series, codes: Array, levels: pd.Series) 
             f"would become {len(levels):,} categories. Convert it to numbers. {as_levels}"
         )
     if not most_are(is_number) and is_number.sum() <= _FEW_LEVELS:
-        if most_are(levels.str.fullmatch(_DATE).to_numpy(bool)):
+        dates = _DATE if len(levels) <= _FEW_LEVELS else f"{_DATE}|{_MONTH_OR_TIME}"
+        if most_are(levels.str.fullmatch(dates).to_numpy(bool)):
             _refuse_dates(column)
         marked = levels.str.fullmatch(_NUMBER_WITH_MARKS).to_numpy(bool)
         if marked.sum() <= _FEW_LEVELS or not most_are(marked):
@@ -253,8 +262,6 @@ def _refuse_dates(column: pd.Series) -> NoReturn:
         f"Column {column.name!r} holds dates or times, such as {str(column.dropna().iloc[0])!r}. "
         "Convert it to a number, such as days since a start. For one level per value, write "
         f"C({_in_formula(column)})."
-        if column.notna().any()
-        else f"Column {column.name!r} has no values."
     )
 
 

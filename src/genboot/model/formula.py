@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
+from formulaic.parser.algos.tokenize import tokenize
 from formulaic.transforms import TRANSFORMS
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
-from genboot.model.columns import as_frame, checked_columns
+from genboot.model.columns import as_frame, checked_columns, require_columns
 from genboot.model.source import Table, refuse_non_finite, require_width
 
 
@@ -27,6 +29,7 @@ class FormulaSource:
         self.description = formula
         self.frame = as_frame(data).copy(deep=False)
         self.left, self.right = _sides(formula, list(self.frame.columns))
+        require_columns(self.frame, bare_names(formula))  # or a typo in ". - id" would do nothing
         self.responses, response_labels = _columns_read(self.left, self.frame.columns)
         self.predictors, self.labels = _columns_read(self.right, self.frame.columns)
         self.columns = checked_columns(
@@ -130,13 +133,15 @@ class _FormulaEncoder:
 
 
 @contextmanager
-def _explained(subject: str) -> Iterator[None]:
+def _explained(subject: str, remedy: str = "") -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):  # log(0) gets its own message
             yield
     except (FormulaicError, SyntaxError, ValueError, TypeError) as error:
         reason = str(error).split("\n\n")[0]
-        raise GenbootError(f"The formula fails on {subject!r}: {reason}") from error
+        raise GenbootError(
+            f"The formula fails on {subject!r}: {reason.rstrip('.')}.{remedy}"
+        ) from error
 
 
 def columns_named(formula: str, available: list[str]) -> list[str]:
@@ -146,18 +151,35 @@ def columns_named(formula: str, available: list[str]) -> list[str]:
     ]
 
 
+def bare_names(formula: str) -> list[str]:
+    """The columns that a valid formula names outside any function, those it removes included."""
+    return [token.token for token in tokenize(formula) if token.kind is token.Kind.NAME]
+
+
 def _sides(formula: str, available: list[str]) -> tuple[SimpleFormula, SimpleFormula]:
     if not isinstance(formula, str) or "~" not in formula:
         raise GenbootError(f"A formula looks like 'y ~ x1 + x2', not {formula!r}.")
     if re.search(r"\boffset\(", formula):
         raise GenbootError("Give an offset as its own argument, not inside the formula.")
     context = {"__formulaic_variables_available__": available}
-    with _explained(formula):
-        parsed: Any = Formula(formula, _context=context, _ordering="none")
+    with _explained(formula, " Put any name with spaces or symbols, or a keyword, in backticks."):
+        parsed: Any = Formula(_with_symbols_quoted(formula), _context=context, _ordering="none")
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
     if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
         raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'.")
     return left, SimpleFormula(list(right))  # terms in order of degree
+
+
+def _with_symbols_quoted(formula: str) -> str:
+    """Inside a call, formulaic fails on a name that Python would respell, such as `area (m²)`."""
+
+    def quoted(name: re.Match[str]) -> str:
+        return name[0] if unicodedata.is_normalized("NFKC", name[1]) else f"Q({name[1]!r})"
+
+    for token in list(tokenize(formula)):
+        if token.kind is token.Kind.PYTHON:
+            formula = formula.replace(token.token, re.sub("`([^`]*)`", quoted, token.token))
+    return formula
 
 
 def _columns_read(side: SimpleFormula, available: Container[str]) -> tuple[list[str], set[str]]:

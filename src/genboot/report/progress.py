@@ -64,5 +64,5 @@ def _open_bar(total: int, description: str, done: int, leave: bool) -> Any:
         initial=done,
         leave=leave,
         dynamic_ncols=True,
-        bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left]",
+        bar_format="{l_bar}{bar}| {remaining} left",
     )

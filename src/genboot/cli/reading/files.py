@@ -40,6 +40,7 @@ def read_table(
     names: Collection[str],
     dialect: Dialect,
     more: Callable[[list[str]], list[str]] = lambda header: [],
+    mentioned: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read the columns that a job uses. Oddities in the other columns do not matter.
 
@@ -49,20 +50,23 @@ def read_table(
             match a header that differs from them only in case or padding.
         dialect: The user's settings.
         more: Given the header, names further columns, as `y ~ .` does.
+        mentioned: Columns that must exist but may be left as they are, as in `y ~ . - id`.
 
     Returns:
         A frame indexed by row number, as a spreadsheet or an editor shows it.
     """
     names = list(dict.fromkeys([*names, *dialect.categorical]))
-    grid = _grid(source, names, dialect)
+    grid = _grid(source, [*names, *mentioned], dialect)
     cells = _without_empty_rows(grid.cells)
     if cells.empty:
         raise GenbootError(f"{_described(source)} has no rows of data below its header.")
     reader = CellReader(dialect.missing, dialect.decimal, grid)
     codes = pd.to_numeric(pd.Series(dialect.missing, dtype=object), errors="coerce").dropna()
     columns = {}
-    for name, position in _positions(grid.header, names, more).items():
-        column = cells.iloc[:, position].rename(name)
+    for name, position in _positions(grid.header, [*names, *mentioned], more).items():
+        column = columns[name] = cells.iloc[:, position].rename(name)
+        if name in mentioned and name not in names:
+            continue
         if name in dialect.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
             column = reader.levels(column.astype(TEXT).str.strip())
         elif column.dtype == TEXT:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum
 
 from genboot.errors import GenbootError, listed
 
@@ -72,25 +73,21 @@ def workbook_grid(
     last_row: int | None,
 ) -> Grid:
     """Take the table from the sheet that holds the columns `names`."""
-    with pd.ExcelFile(io.BytesIO(data), engine="calamine") as book:
-        if sheet is not None and sheet not in book.sheet_names:
-            raise GenbootError(
-                f"There is no sheet {sheet!r}. The sheets are {listed(book.sheet_names)}."
-            )
+    with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
+        titles = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+        if sheet is not None and sheet not in titles:
+            raise GenbootError(f"There is no sheet {sheet!r}. The sheets are {listed(titles)}.")
         sheets = {
-            title: pd.read_excel(
-                book, title, header=None, dtype=object, na_filter=False, nrows=last_row
-            )
-            for title in ([sheet] if sheet else book.sheet_names)
+            title: _sheet_rows(book, title)[:last_row] for title in titles if sheet in (None, title)
         }
-    sheets = {title: cells.fillna("").map(str) for title, cells in sheets.items() if cells.size}
+    sheets = {title: rows for title, rows in sheets.items() if rows}
     if not sheets:
         raise GenbootError("The workbook is empty." if sheet is None else "The sheet is empty.")
     searched = _ROWS_SEARCHED + (header_row or 0)
     found = {
-        title: _find_header(cells.head(searched).to_numpy().tolist(), names, header_row)
-        for title, cells in sheets.items()
-        if len(sheets) == 1 or len(cells) >= (header_row or 0)
+        title: _find_header(rows[:searched], names, header_row)
+        for title, rows in sheets.items()
+        if len(sheets) == 1 or len(rows) >= (header_row or 0)
     }
     most = max((header.matches for header in found.values()), default=0)
     best = [title for title, header in found.items() if header.matches == most]
@@ -99,9 +96,27 @@ def workbook_grid(
             f"The data could be on any of the sheets {listed(best or sheets)}. "
             "Choose one with --sheet."
         )
-    cells, position = sheets[best[0]], found[best[0]].position
-    cells.index += 1
-    return Grid(cells.iloc[position].tolist(), cells.iloc[position + 1 :].astype(TEXT))
+    rows, position = sheets[best[0]], found[best[0]].position
+    cells = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=TEXT)
+    return Grid(rows[position], cells.iloc[position + 1 :])
+
+
+def _sheet_rows(book: CalamineWorkbook, title: str) -> list[list[str]]:
+    try:
+        sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:
+        sheet, merged = book.get_sheet_by_name(title, load_merged_cells=False), []
+    rows = [
+        [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
+    # A cell merged down a column shows its value for each of those rows.
+    for (top, column), (bottom, _) in merged:
+        for row in rows[top + 1 : bottom + 1]:
+            if column < len(row):
+                row[column] = rows[top][column]
+    return rows
 
 
 @dataclass(frozen=True)
@@ -191,7 +206,7 @@ def _wrong_width(number: int, found: int, expected: int, separator: str) -> str:
     remedy = (
         f"Put quotes around any cell that holds {separator!r}, and give every column a name."
         if found > expected
-        else f"Complete the row or, if the data end above it, add --last-row {number - 1}."
+        else "Complete the row or, if the data end above it, name their end with --last-row."
     )
     return (
         f"Row {number} has {found} cell{'s' * (found != 1)} separated by {separator!r}, "

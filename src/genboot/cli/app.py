@@ -7,7 +7,9 @@ import typer
 import genboot
 from genboot.cli.bootstrap import bootstrap
 from genboot.cli.command import add_command
+from genboot.cli.cv import cv
 from genboot.cli.quantiles import quantiles
+from genboot.cli.stability import stability
 from genboot.cli.train import train
 
 app = typer.Typer(
@@ -18,7 +20,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 add_command(app, bootstrap)
+add_command(app, cv)
 add_command(app, quantiles)
+add_command(app, stability)
 add_command(app, train)
 
 

@@ -17,6 +17,9 @@ from genboot.errors import GenbootError
 _OPTION_OF_KEYWORD = {
     "n_resamples": "--resamples",
     "n_inner": "--inner",
+    "n_pairs": "--pairs",
+    "max_false": "--max-false",
+    "inner_folds": "--inner-folds",
     "n_subgroups": "--subgroups",
     "max_steps": "--max-steps",
     "learning_rate": "--learning-rate",

@@ -110,8 +110,8 @@ class DataOptions:
         int | None, option("Ignore totals or notes below this row.", "ROW", _FILE, min=1)
     ] = None
 
-    def model(self, family: Any = "gaussian", **keywords: Any) -> "Model":
-        """Read the file and make the model. `keywords` are those of `Model`."""
+    def model(self, family: Any = "gaussian", folds: str | None = None, **keywords: Any) -> "Model":
+        """Read the file, with any column of `folds`, and make the model. `keywords` go to it."""
         from genboot.cli.reading.files import Dialect, read_table
         from genboot.model.formula import bare_names, columns_named
 
@@ -131,7 +131,8 @@ class DataOptions:
             categorical=self.categorical or (),
         )
         needed = partial(columns_named, self.formula)
-        others = [name for name in (*extras.values(), getattr(family, "strata", None)) if name]
+        labels = getattr(family, "strata", None), folds
+        others = [name for name in (*extras.values(), *labels) if name]
         frame = read_table(
             self.file, needed([]) + others, dialect, needed, bare_names(self.formula)
         )

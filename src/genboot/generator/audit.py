@@ -104,8 +104,12 @@ def measure(
     limits: Limits,
     terms: list[str],
     coordinates: Callable[[Array, Array], Array],
+    least_spread: Array | None = None,
 ) -> Audit:
-    """Audit the terms, and the further `coordinates` (B, q) of fits (B, K, p) over a grid."""
+    """Audit the terms, and the further `coordinates` (B, q) of fits (B, K, p) over a grid.
+
+    `least_spread` (p,) is for sparse fits, in which a term may have no spread to be judged by.
+    """
     errors, linear_errors, ratios, worst = [], [], [], []
     for case in comparisons:
         shape, split = case.exact.shape[1:], int(np.prod(case.exact.shape[1:]))
@@ -113,9 +117,12 @@ def measure(
             np.hstack([fits.reshape(len(fits), split), coordinates(fits, case.grid)])
             for fits in (case.exact, case.generated)
         )
-        se = _spread(exact)
+        floor = np.zeros(exact.shape[1])
+        if least_spread is not None:
+            floor[:split] = np.tile(least_spread, shape[0])
+        se = np.maximum(_spread(exact), floor)
         misses = (generated - exact) / se
-        squares, ratio = np.mean(misses**2, axis=0), _spread(generated) / se
+        squares, ratio = np.mean(misses**2, axis=0), np.maximum(_spread(generated), floor) / se
         noise = 3 * misses.std(axis=0) / np.sqrt(len(misses))
         offset = np.maximum(np.abs(misses.mean(axis=0)) - noise, 0)
         linear_misses = (case.linear - case.exact) / se[:split].reshape(shape)

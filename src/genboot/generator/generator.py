@@ -126,6 +126,10 @@ class Generator:
         demand, span = self.blueprint.demand, self.blueprint.span
         facts = self.model.facts()
         facts["Weights"] = demand.sampler.scheme.name + ", nested" * demand.nested
+        if not demand.resampled:
+            del facts["Weights"]
+        if demand.folds:
+            facts["Folds"] = demand.folds.describe()
         if not span.single:
             facts["Range of " + "ηλ"[span.logarithmic]] = f"{span.low:g} to {span.high:g}"
         facts |= demand.facts() | self.facts()

@@ -1,5 +1,6 @@
 """`gb.train`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from genboot.generator.demand import Demand
 from genboot.generator.generator import Generator, checked_schedule
 from genboot.generator.networks import ARCHITECTURES
 from genboot.limits import require_choice
+from genboot.model.folds import read_folds
 from genboot.model.model import Model
 from genboot.solvers.choose import exact_solver
 from genboot.solvers.solve import grid_values
@@ -38,7 +40,8 @@ def train(
 
     Args:
         model: What to refit.
-        weights: The weights to serve, as for `bootstrap`.
+        weights: The weights to serve, as for `bootstrap`. None, with `folds`, serves only the
+            folds of the data as they are.
         nested: Whether to serve the inner weights of a double bootstrap too.
         lambdas: Values of λ; the generator serves everything between their ends.
         etas: The same for the loss's parameter, such as quantile levels.
@@ -58,9 +61,16 @@ def train(
     grid = np.unique(grid_values(exact, lambdas, etas))
     if not len(grid):
         raise GenbootError("lambdas and etas cannot be empty.")
-    demand = Demand.of(model, weights, as_seed(rng), grid, bool(nested))
+    if weights is None and (folds is None or nested):
+        raise GenbootError("weights=None serves folds alone, so it needs folds and no nesting.")
+    scheme, seed = "multinomial" if weights is None else weights, as_seed(rng)
+    demand = Demand.of(model, scheme, seed, grid, bool(nested))
+    if folds is not None:
+        demand = replace(
+            demand, folds=read_folds(model, folds, seed), resampled=weights is not None
+        )
     demand = requested_groups(exact, demand, n_subgroups)
-    if n_subgroups == "auto":
+    if n_subgroups == "auto" and folds is None:
         demand = automatic_groups(exact, demand)
     generator = Generator.trained(blueprint_for(exact, demand), architecture, schedule)
     if not generator.audit.passed:

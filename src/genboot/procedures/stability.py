@@ -1,0 +1,239 @@
+"""`gb.stability_selection`."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError, warn
+from genboot.generator.demand import Demand
+from genboot.limits import require_count, require_room
+from genboot.model.folds import weighted_copies
+from genboot.model.model import Model
+from genboot.procedures.tuning import TuningResult, fold_engine, given_lambdas
+from genboot.report.summary import Summary
+from genboot.solvers.choose import exact_solver
+from genboot.solvers.interface import Solver, Status
+from genboot.solvers.parallel import run_blocks, split
+from genboot.solvers.path import PathSolver
+from genboot.solvers.penalised import PenalisedSolver
+from genboot.weights.folds import Folds
+from genboot.weights.sampler import Stream, as_seed, random_stream
+from genboot.weights.units import Units
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_GRID_SIZE = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StabilityResult(TuningResult):
+    """How often each penalised term is among the first q to enter a half-sample's path.
+
+    Attributes:
+        candidates: The penalised terms. The others are in every fit.
+        lambdas: (K,), descending.
+        paths: (K, candidates) the share of half-samples that have selected each term by each λ.
+        q: How many terms each half-sample selects.
+        threshold: The share at which a term is stable.
+    """
+
+    kind = "stability selection"
+
+    candidates: list[str]
+    lambdas: Array
+    paths: Array
+    q: int
+    threshold: float
+
+    @property
+    def frequencies(self) -> pd.Series:
+        """The share of half-samples that selected each candidate."""
+        return pd.Series(self.paths[-1], pd.Index(self.candidates, name="term"), name="frequency")
+
+    @property
+    def selected(self) -> list[str]:
+        """The stable terms, in the model's order."""
+        return [self.candidates[j] for j in np.flatnonzero(self._stable)]
+
+    @property
+    def bound(self) -> float:
+        """Meinshausen and Bühlmann's bound on the expected number of false selections."""
+        return self.q**2 / ((2 * self.threshold - 1) * len(self.candidates))
+
+    def summary(self) -> Summary:
+        """The terms that any half-sample selected, the most frequent first."""
+        table = self.frequencies.to_frame().assign(selected=self._stable)
+        table = table[table["frequency"] > 0].sort_values(
+            "frequency", ascending=False, kind="stable"
+        )
+        facts = self._facts | {
+            "Each selects": f"the first {self.q:,} of {len(self.candidates):,} terms to enter",
+            "Selected": f"{len(self.selected):,}, with a frequency of {self.threshold:g} or more",
+            "False selections": f"at most {self.bound:.3g} expected",
+        }
+        note = (
+            "The bound assumes that the irrelevant terms are all equally likely to be selected, "
+            "and no likelier than by random guessing. An irrelevant term that is strongly "
+            "correlated with a relevant one breaks that, and may be selected in its place."
+        )
+        return Summary("Stability selection", facts, table, (note,))
+
+    def plot(self) -> "Figure":
+        """Each term's selection frequency against λ."""
+        from genboot.report.tuning_plots import plot_stability
+
+        return plot_stability(
+            self.lambdas, self.paths, self.candidates, self._stable, self.threshold
+        )
+
+    @property
+    def _stable(self) -> Array:
+        return self.paths[-1] >= self.threshold - 1e-12
+
+
+def stability_selection(
+    model: Model,
+    n_pairs: int = 50,
+    threshold: float = 0.75,
+    max_false: float = 1,
+    *,
+    method: Any = "auto",
+    rng: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> StabilityResult:
+    """Select the terms that the lasso picks in most half-samples.
+
+    The data are cut into two random halves `n_pairs` times, with clusters whole. Each half selects
+    the first `q = ⌊√(max_false · (2 · threshold − 1) · p)⌋` of the p penalised terms to enter its
+    path. The expected number of false selections is then at most `max_false`, provided that the
+    irrelevant terms are exchangeable and are selected no more often than by random guessing.
+
+    Args:
+        model: A lasso or elastic-net model. Its own `lam`, if any, is not used.
+        n_pairs: Complementary pairs of half-samples.
+        threshold: The share of half-samples that must select a term, above 0.5.
+        max_false: The expected number of false selections to allow.
+        method: "exact", "generator", a trained `Generator`, or "auto", which here is exact.
+        rng: A seed or a NumPy generator.
+        n_jobs: Workers. By default every core, or what `joblib.parallel_config` says.
+        progress: Whether to show a progress bar. By default, in terminals and notebooks.
+    """
+    if isinstance(model, Model) and not (model.sparse and model.factors.any()):
+        raise GenbootError("Stability selection needs penalty='lasso' or an elastic net.")
+    exact, seed = exact_solver(model), as_seed(rng)
+    assert isinstance(exact, PenalisedSolver)
+    n_pairs = require_count("n_pairs", n_pairs, 1)
+    require_room("The half-samples", n_pairs, 64, "Use fewer pairs.")
+    penalised = model.factors > 0
+    q = _selection_size(int(penalised.sum()), threshold, max_false)
+
+    halves = _Halves(model.units, weighted_copies(model), seed)
+    grid = given_lambdas(exact, None, method)
+    if grid is None:
+        grid = _grid(exact, q, whole=method in ("auto", "exact"))
+    demand = Demand.of(model, "multinomial", seed, grid)
+    demand = replace(demand, folds=halves(0), resampled=False)
+    engine = fold_engine(exact, demand, 0, method, n_jobs, progress)
+
+    solver = engine.generator.solver(grid) if engine.generator else exact.path
+    job = _Job(solver, halves, grid, q, penalised, exact.columns[1][penalised])
+    size = int(np.clip(min(2**19 // (len(grid) * len(penalised)), 0.05 / engine.seconds), 1, 8))
+    blocks, seconds = split(range(n_pairs), size), 2 * size * engine.seconds
+    counts, n_failed = np.zeros((len(grid) + 1, penalised.sum())), 0
+    for entries, failed in run_blocks(job, blocks, seconds, n_jobs, progress, "Selecting"):
+        np.add.at(counts, (entries, np.arange(counts.shape[1])), 1)
+        n_failed += failed
+    if n_failed:
+        warn(
+            f"In {n_failed:,} of {2 * n_pairs:,} half-samples the fit did not converge, or an "
+            "unpenalised term diverged or had no estimate. They count the terms that did enter."
+        )
+
+    used = max(2, np.flatnonzero(counts[:-1].any(axis=1)).max(initial=0) + 1)
+    return StabilityResult(
+        candidates=[term for term, kept in zip(model.terms, penalised, strict=True) if kept],
+        lambdas=grid[:used],
+        paths=np.cumsum(counts[:-1], axis=0)[:used] / (2 * n_pairs),
+        q=q,
+        threshold=float(threshold),
+        **StabilityResult._run(engine, {"Half-samples": f"{n_pairs:,} complementary pairs"}),
+    )
+
+
+def _selection_size(p: int, threshold: float, max_false: float) -> int:
+    if not isinstance(threshold, Real) or not 0.5 < float(threshold) <= 1:
+        raise GenbootError(f"threshold must be above 0.5 and at most 1, not {threshold!r}.")
+    if not isinstance(max_false, Real) or not 0 < float(max_false) < math.inf:
+        raise GenbootError(f"max_false must be a positive number, not {max_false!r}.")
+    q = math.floor(math.sqrt(max_false * (2 * threshold - 1) * p) + 1e-9)
+    if q < 1:
+        raise GenbootError(
+            f"With {p} penalised terms, these settings let a half-sample select none. Raise "
+            f"max_false to at least {math.ceil(100 / ((2 * threshold - 1) * p)) / 100:g}."
+        )
+    if q >= p:
+        raise GenbootError(
+            f"These settings let every half-sample select all {p} terms. Lower max_false."
+        )
+    return q
+
+
+def _grid(exact: PenalisedSolver, q: int, whole: bool) -> Array:
+    """Values of λ that see q terms in. Exact paths stop by themselves, so theirs may run on."""
+    ones = np.ones((1, len(exact.shares)))
+    exact.fit(top := 2 * (exact.path.largest_lambda(ones[0]) or 1.0))
+    path = exact.path.solve_until(ones, scan := np.geomspace(top, 1e-8 * top, 200), q).coefficients[
+        0
+    ]
+    last = np.flatnonzero((path[1:] != path[:-1]).any(axis=1)).max(initial=0) + 1
+    grid = np.geomspace(top, scan[last] / 2, _GRID_SIZE)
+    return np.r_[grid, grid[-1] * 0.7 ** np.arange(1, 21)] if whole else grid
+
+
+@dataclass(frozen=True)
+class _Halves:
+    """Draws each complementary pair, as two folds."""
+
+    units: Units
+    copies: Array
+    seed: int
+
+    def __call__(self, pair: int) -> Folds:
+        rng = random_stream(self.seed, Stream.FOLDS, pair)
+        return Folds.random(self.units, self.copies, 2, 1, rng)
+
+
+@dataclass(frozen=True)
+class _Job:
+    solver: Solver
+    halves: _Halves
+    grid: Array
+    q: int
+    penalised: Array
+    sizes: Array
+
+    def __call__(self, pairs: range) -> tuple[Array, int]:
+        """Where on the grid each half-sample selects each term (K for never), and the failures."""
+        weights = np.vstack([self.halves(pair).training(range(2)) for pair in pairs])
+        if isinstance(self.solver, PathSolver):
+            fits = self.solver.solve_until(weights, self.grid, self.q)
+        else:
+            fits = self.solver.solve(weights, self.grid)
+        nonzero = (fits.coefficients != 0)[..., self.penalised]
+        entries = np.where(nonzero.any(axis=1), nonzero.argmax(axis=1), len(self.grid))
+        for path, entry in zip(fits.coefficients, entries, strict=True):
+            # A network's path does not stop. Within one step, the larger term entered first.
+            terms = np.flatnonzero(entry < len(self.grid))
+            size = (
+                np.abs(path[entry[terms], np.flatnonzero(self.penalised)[terms]])
+                * self.sizes[terms]
+            )
+            entry[terms[np.lexsort((-size, entry[terms]))[self.q :]]] = len(self.grid)
+        return entries, int(np.count_nonzero((fits.status != Status.SOLVED).any(axis=1)))

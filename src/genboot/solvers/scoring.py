@@ -1,0 +1,203 @@
+"""The error of fits on the rows that they did not see."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.families import Cox, LinearFamily
+from genboot.limits import require_choice
+from genboot.solvers.exact import ExactSolver
+from genboot.solvers.failures import reported
+from genboot.solvers.interface import Solutions, Status
+
+Measure = str | Callable[[Array, Array], Array]
+
+MEASURES = {
+    "deviance": "deviance",
+    "mse": "squared error",
+    "mae": "absolute error",
+    "misclassification": "misclassification rate",
+}
+_LARGEST_LOGIT = np.log(1e5 - 1)  # as in glmnet, one confident miss cannot swamp the curve
+_PREDICTIONS = 2**17  # at a time, to stay in cache
+
+
+def scorer_for(exact: ExactSolver, measure: Measure, value: float) -> "RowScorer | TotalScorer":
+    """The scorer of a model. It raises if the full data have no fit at this grid value."""
+    model, family = exact.model, exact.model.family
+    if not callable(measure):
+        require_choice("measure", measure, tuple(MEASURES))
+    if measure == "misclassification" and family.name != "binomial":
+        raise GenbootError("measure='misclassification' needs the binomial family.")
+    if measure != "deviance" and not isinstance(family, LinearFamily):
+        raise GenbootError(f"A {family.name} model predicts no response. Use measure='deviance'.")
+    probes, eta = exact.fit(value).probes, getattr(exact, "eta", family.eta)
+    assert eta is not None
+    if isinstance(family, LinearFamily):
+        offset = np.zeros(len(model.rows)) if model.offset is None else model.offset
+        data = model.design(), model.response, offset, model.weights
+        return RowScorer(*data, family, eta, measure, probes)
+    from genboot.solvers.smooth.surface import Surface
+
+    # A partial likelihood shifts with the scale of the weights, so an individual's averages 1.
+    individuals = max(len(model.rows), model.units.sizes.sum())
+    weights = model.weights * (individuals / model.weights.sum())
+    return TotalScorer(Surface.of(model, eta, 0.0).rows, weights, eta, isinstance(family, Cox))
+
+
+@dataclass(frozen=True)
+class RowScorer:
+    """Scores each held-out row by its own prediction."""
+
+    design: Array
+    response: Array
+    offset: Array
+    weights: Array
+    family: LinearFamily
+    eta: float
+    measure: Measure
+    probes: Array
+
+    @property
+    def squared(self) -> bool:
+        """Whether the error is the linear predictor's squared error."""
+        return self.family.quadratic and self.measure in ("deviance", "mse")
+
+    def __call__(
+        self, fits: Solutions, weights: Array, rows: Array, shares: Array
+    ) -> tuple[Array, Array, Array]:
+        """Score one fold's fits (B, K, p), under the replicates' weights (B, n).
+
+        Returns:
+            The weighted sums of errors (B, K), their total weights (B,), and how many rows (B,)
+            were left out because no fit determines their prediction.
+        """
+        held = weights[:, rows] * (self.weights[rows] * shares)
+        count, n_values, p = fits.coefficients.shape
+        skipped, failed = np.zeros(count), fits.status.any()
+        if self.squared and not failed and 2 * p < min(len(rows) // 2, 3 * n_values):
+            return self._from_moments(fits.coefficients, held, rows), held.sum(axis=1), skipped
+
+        sums, step = np.zeros((count, n_values)), max(16, _PREDICTIONS // (count * n_values))
+        for first in range(0, len(rows), step):
+            part, part_weights = rows[first : first + step], held[:, first : first + step]
+            if failed:
+                errors = self._errors_after_failure(fits, part)
+                unconverged = (fits.status == Status.UNCONVERGED)[..., None]
+                unknown = np.isnan(errors).all(axis=1) & ~unconverged.all(axis=1)
+                skipped += np.count_nonzero(unknown * part_weights, axis=1)
+                part_weights[unknown] = 0
+                errors = np.where(part_weights[:, None] > 0, errors, 0)
+            else:
+                linear = fits.coefficients.reshape(-1, p) @ self.design[part].T
+                linear += self.offset[part]
+                errors = self._errors(linear, self.response[part]).reshape(count, n_values, -1)
+                if not self.squared:  # an overflow on a row that the replicate lacks is no error
+                    errors = np.where(part_weights[:, None] > 0, errors, 0)
+            sums += (errors @ part_weights[..., None])[..., 0]
+        return sums, held.sum(axis=1), skipped
+
+    def _errors(self, linear: Array, y: Array) -> Array:
+        """Each row's error. `linear` is overwritten."""
+        family, measure = self.family, self.measure
+        if self.squared:
+            linear -= y
+            return np.square(linear, out=linear)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if measure == "deviance":
+                if family.name == "binomial":
+                    np.clip(linear, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=linear)
+                return 2 * (family.loss(linear, y, self.eta) - family.least_loss(y))
+            if measure == "misclassification":
+                return np.where(linear > 0, 1 - y, y) + 0 * linear
+            predicted = family.mean(linear)
+            if not callable(measure):
+                return np.abs(y - predicted) ** (2 if measure == "mse" else 1)
+        errors = np.asarray(measure(np.tile(y, len(linear)), predicted.ravel()), float)
+        if errors.shape != (linear.size,):
+            raise GenbootError(
+                "measure(y, prediction) must return an error for each row, not their mean: for "
+                "example, lambda y, prediction: abs(y - prediction)."
+            )
+        return errors.reshape(linear.shape) + 0 * linear
+
+    def _errors_after_failure(self, fits: Solutions, rows: Array) -> Array:
+        design, offset = self.design[rows], self.offset[rows]
+        scale = np.abs(self.probes @ design.T).max(axis=0)
+        linear = reported(lambda theta, _: theta @ design.T + offset, fits, scale)
+        errors = self._errors(np.clip(linear, -1e300, 1e300), self.response[rows])
+        return np.where(errors > 1e290, np.inf, errors).reshape(*fits.status.shape, -1)
+
+    def _from_moments(self, coefficients: Array, held: Array, rows: Array) -> Array:
+        """Squared errors as quadratic forms, whose cost does not grow with rows × λ."""
+        # Measured from the last fit, so that large, well-fitted responses do not cancel.
+        columns = np.empty((len(rows), self.design.shape[1] + 1))
+        columns[:, :-1] = design = self.design[rows]
+        y, sums = self.response[rows] - self.offset[rows], np.empty(coefficients.shape[:2])
+        for b, (path, weights) in enumerate(zip(coefficients, held, strict=True)):
+            columns[:, -1] = y - design @ path[-1]
+            scaled = columns * np.sqrt(weights)[:, None]
+            moves = np.column_stack([path[-1] - path, np.ones(len(path))])
+            sums[b] = np.sum(moves @ (scaled.T @ scaled) * moves, axis=1)
+        return sums
+
+
+@dataclass(frozen=True)
+class TotalScorer:
+    """Scores a fold by twice its part of the total loss: for Cox models and users' losses.
+
+    A partial likelihood has no per-row loss, so a fold's part is the loss of all the rows less that
+    of the training rows (Verweij and van Houwelingen's cross-validated likelihood).
+    """
+
+    rows: Any
+    weights: Array
+    eta: float
+    coupled: bool
+    squared = False
+
+    def __call__(
+        self, fits: Solutions, weights: Array, rows: Array, shares: Array
+    ) -> tuple[Array, Array, Array]:
+        """As `RowScorer`."""
+        weights = weights * self.weights
+        held = np.zeros(weights.shape)
+        held[:, rows] = weights[:, rows] * shares
+        sums = np.empty(fits.status.shape)
+        for b in range(len(weights)):
+
+            def deviance(theta: Array, _: object, b: int = b) -> Array:
+                if not self.coupled:
+                    return 2 * self._total(theta, held[b])
+                return 2 * (
+                    self._total(theta, weights[b]) - self._total(theta, weights[b] - held[b])
+                )
+
+            sums[b] = reported(deviance, fits.taken(slice(b, b + 1)), np.ones(1))[:, 0]
+        return sums, held.sum(axis=1), np.zeros(len(weights))
+
+    def _total(self, theta: Array, weights: Array) -> Array:
+        from genboot.solvers.xla import in_blocks
+
+        def total(block: Array) -> Array:
+            return _compiled_total()(self.rows, block, weights, self.eta)
+
+        size = min(16, max(1, 2**20 // len(weights))) if len(theta) > 1 else 1
+        return in_blocks(total, size, theta)[:, None]
+
+
+@cache
+def _compiled_total() -> Callable[..., Array]:
+    import jax.numpy as jnp
+
+    from genboot.solvers.xla import compiled
+
+    def total(rows: Any, theta: Any, weights: Any, eta: Any) -> Any:
+        return rows.total(theta, rows.load(jnp.tile(weights, (len(theta), 1))), eta)
+
+    return compiled(total)

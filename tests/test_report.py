@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import re
 import subprocess
@@ -96,6 +97,22 @@ def test_terms_can_be_chosen_and_a_cut_is_announced():
     assert [a.get_title() for a in plot_draws(*arguments, ["x69", "x2"]).axes] == ["x69", "x2"]
     with pytest.raises(GenbootError, match="no term 'y'"):
         plot_draws(*arguments, "y")
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(1e4, 0.05), (0, 600), (-0.02, 0.004), (5e7, 1)])
+def test_tick_labels_do_not_touch(centre, spread):
+    draws, marks = np.random.default_rng(0).normal(centre, spread, (500, 12)), np.full(12, centre)
+    figure = plot_draws(draws, list("abcdefghijkl"), marks, marks, marks)
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+        assert len(boxes) >= 2
+        assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
+
+
+def test_a_very_long_name_does_not_widen_the_other_rows():
+    lines = str(summary_of(["a", "b" * 70], estimate=[1.0, 2.0])).splitlines()
+    assert lines[-5:-2] == ["a        1.000", "b" * 70, "         2.000"]
 
 
 def test_a_band_is_drawn_in_order_of_x():

@@ -106,6 +106,7 @@ class OutputOptions:
         from genboot.report.page import render_page
         from genboot.storage import write_atomically
 
+        cautions = [warning for warning in warned if warning not in " ".join(summary.notes)]
         fonts = [font for font in _FALLBACK_FONTS if font in font_manager.get_font_names()]
         with rc_context({"font.family": [*rcParams["font.family"], *fonts]}):
             if self.plot is not None:
@@ -123,7 +124,7 @@ class OutputOptions:
                     summaries,
                     {caption: draw() for caption, draw in plots.items()},
                     _provenance(summary.facts["Seed"]),
-                    [warning for warning in warned if warning not in " ".join(summary.notes)],
+                    cautions,
                 )
                 write_atomically(self.report, page.encode(errors="backslashreplace"))
 

@@ -2,9 +2,12 @@
 
 import io
 import math
+import re
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,6 +20,7 @@ from genboot.report.text import printable
 BLUE, PALE_BLUE, PALEST_BLUE = "#0072b2", "#9cc8e2", "#d9eaf4"
 RED, GREY, INK = "#d55e00", "#767676", "#1a1a1a"
 MOST_PANELS = 60
+_CHARACTERS_ACROSS = 28  # of tick labels, in the narrowest panel
 
 
 class Plot(Figure):
@@ -26,6 +30,21 @@ class Plot(Figure):
         image = io.BytesIO()
         self.savefig(image, format="png")
         return image.getvalue()
+
+
+class _RoomyLocator(MaxNLocator):
+    """Thins the ticks of a small panel whose labels, such as 10000.1, would touch."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        ticks = np.asarray(super().tick_values(vmin, vmax))
+        step = ticks[1] - ticks[0]
+        ticks = ticks[(ticks >= min(vmin, vmax)) & (ticks <= max(vmin, vmax))]
+        if len(ticks) < 3:
+            return ticks
+        formatter = self.axis.get_major_formatter()  # type: ignore[union-attr]
+        labels = formatter.format_ticks(list(ticks))
+        width = 1 + max(len(re.sub(r"[^-−.\d]", "", label)) for label in labels)
+        return ticks[:: math.ceil(width * abs(vmax - vmin) / step / _CHARACTERS_ACROSS)]
 
 
 def single_panel(width: float = 6.5, height: float = 4.0) -> tuple[Figure, Axes]:
@@ -60,7 +79,7 @@ def term_panels(
     for cell, position in enumerate(positions):
         axes = panels[position] = _styled(figure.add_subplot(grid[cell]), label_size=8)
         axes.set_title(plain(names[position], width=int(11 * width / n_columns)), fontsize=9)
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axes.xaxis.set_major_locator(_RoomyLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return figure, panels
 

@@ -3,10 +3,12 @@
 import base64
 import io
 import platform
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib import metadata, resources
 
 import jinja2
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from genboot.report.summary import Summary
@@ -44,5 +46,8 @@ def render_page(
 
 def _data_uri(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
+    # Labels stay text for the browser to draw, since it has fonts for every script.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from genboot.report.text import printable, spelled_table
 
 _TEXT_WIDTH = 88
+_LONGEST_LABEL = 48
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,10 +76,14 @@ class Summary:
         header, rows = spelled_table(self.table)
         is_number = [False] * self.table.index.nlevels
         is_number += [dtype.kind in "fiu" for dtype in self.table.dtypes]
+        # One very long name gets a line to itself, or it would push every row off the screen.
+        above = [row[0] if cell_len(row[0]) > _LONGEST_LABEL else "" for row in rows]
+        rows = [["", *row[1:]] if name else row for name, row in zip(above, rows, strict=True)]
         columns = []
         for name, cells, numeric in zip(header, zip(*rows, strict=True), is_number, strict=True):
             columns.append(_right([name, *_on_point(cells)]) if numeric else _left([name, *cells]))
         head, *body = ("  ".join(cells) for cells in zip(*columns, strict=True))
+        body = [f"{name}\n{line}" if name else line for name, line in zip(above, body, strict=True)]
         return [line.rstrip() for line in (head, "-" * cell_len(head), *body)]
 
 

@@ -65,7 +65,10 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
         [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     )
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(function.__name__, cls=_SectionedCommand, help=inspect.getdoc(function))(run)
+    text = inspect.getdoc(function) or ""
+    app.command(
+        function.__name__, cls=_SectionedCommand, help=text, short_help=text.split("\n")[0]
+    )(run)
 
 
 def in_command_terms(message: str) -> str:

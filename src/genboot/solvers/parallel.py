@@ -53,7 +53,8 @@ def run_blocks(
     """
     if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
         raise GenbootError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
-    backend, configured = get_active_backend(prefer="threads")
+    backend = get_active_backend(prefer="threads")[0]
+    configured = get_active_backend()[1]  # with a preference, joblib would answer 1 for "not set"
     threads = local or getattr(backend, "uses_threads", False)
     workers = n_jobs or configured or -1
     if threads and (len(blocks) == 1 or seconds * len(blocks) < _NOT_WORTH_THREADS):

@@ -18,6 +18,8 @@ _JITTER = 1e-12
 # Ties among optima are broken likewise, through the weights, so that the answer does not depend on
 # the route to it. The loss can exceed its minimum by at most twice this share.
 _TILT = 4e-10
+# With a discrete response a coefficient is often exactly 0, and rounding must not give it a sign.
+_ZERO = 1e-11  # of a standard error
 _CACHED_ROWS = 2**25  # over all levels
 
 
@@ -92,6 +94,7 @@ class SimplexSolver:
         self._rows = _Rows(
             whitened, response[self._counted] / lengths, weights / self._weight_unit, noise
         )
+        self._term_scales = np.linalg.norm(self._in_terms(np.eye(p)), axis=0)
         self._anchors: dict[float, _Anchor] = {}
 
     def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
@@ -100,12 +103,13 @@ class SimplexSolver:
         shape = (len(weights), len(grid))
         p = len(self._triangle)
         fits, undetermined = np.empty((2, *shape, p))
-        solved = np.empty(shape, bool)
+        solved, scales = np.empty(shape, bool), np.empty((len(grid), 1))
         for k, tau in enumerate(grid):
             anchor = self._anchor(float(tau))
+            scales[k] = self._standard_error(anchor)
             steps, directions, solved[:, k] = _refit(self._rows, anchor, weights, anchor.jitter)
             # The length differs by level, so that no contrast between levels seems determined.
-            length = self._standard_error(anchor) * np.exp(tau - 0.5)
+            length = scales[k] * np.exp(tau - 0.5)
             fits[:, k], undetermined[:, k] = anchor.fit + steps, length * directions
 
         partial = solved & undetermined.any(axis=2)
@@ -113,7 +117,7 @@ class SimplexSolver:
         status[partial] = Status.PARTIAL
         directions = np.zeros((partial.sum(), 3, p))
         directions[:, 0] = self._in_terms(undetermined[partial])
-        return Solutions(self._in_terms(fits), status, directions)
+        return Solutions(self._coefficients(fits, scales), status, directions)
 
     def at_levels(self, grid: Array) -> "SimplexSolver":
         """A copy that carries the full fits at just these levels, for sending to workers."""
@@ -133,16 +137,20 @@ class SimplexSolver:
         widening = max(1.0, 0.25 * anchor.typical / len(anchor.order) / anchor.spacing)
         # The symmetric root, unlike a triangular one, treats all directions alike.
         values, vectors = np.linalg.eigh(widening / self._weight_unit * anchor.inverse_curvature)
-        spread = self._standard_error(anchor) * np.eye(len(values))
+        scale = self._standard_error(anchor)
         return Expansion(
-            self._in_terms(anchor.fit + steps[0]),
+            self._coefficients(anchor.fit + steps[0], scale),
             self._in_terms(vectors * np.sqrt(values) @ vectors.T).T,
-            self._in_terms(spread).T,
+            self._in_terms(scale * np.eye(len(values))).T,
         )
 
     def _standard_error(self, anchor: _Anchor) -> float:
         """Roughly, of a whitened coordinate."""
         return anchor.typical * np.sqrt(len(anchor.fit) / len(anchor.order))
+
+    def _coefficients(self, fits: Array, scales: Array | float) -> Array:
+        values = self._in_terms(fits)
+        return np.where(np.abs(values) < _ZERO * scales * self._term_scales, 0.0, values)
 
     def _in_terms(self, whitened: Array) -> Array:
         flat = whitened.reshape(-1, len(self._triangle))

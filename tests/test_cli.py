@@ -250,4 +250,10 @@ def test_a_redirected_run_is_silent_and_keeps_its_compiled_code(tmp_path):
     done = subprocess.run(command, capture_output=True, env=os.environ | settings, check=True)
     assert done.stderr == b""
     assert "99 × 9" in done.stdout.decode()
-    assert list(tmp_path.glob("*-cache"))
+    entries = list(tmp_path.glob("*-cache"))
+    assert entries
+
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:20])
+    again = subprocess.run(command, capture_output=True, env=os.environ | settings, check=True)
+    assert again.stderr == b""

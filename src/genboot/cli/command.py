@@ -11,7 +11,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from genboot.errors import GenbootError
+from genboot.errors import GenbootError, GenbootWarning
 
 # The library's messages name its keywords.
 _OPTION_OF_KEYWORD = {
@@ -49,7 +49,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
         warned.clear()
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("default", UserWarning)
+                warnings.simplefilter("always", GenbootWarning)
                 warnings.showwarning = _show_warning
                 for name, group in groups.items():
                     given[name] = group(**{field: given.pop(field) for field in fields[name]})

@@ -129,6 +129,13 @@ def test_a_wild_response_or_weight_leaves_the_fit_exact():
     np.testing.assert_allclose(solve(design, response, weights, [0.5]).coefficients, mild, 1e-10)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+def test_a_perfect_fit_is_found_in_any_units(unit):
+    design = np.column_stack([np.ones(4), np.arange(4)])
+    fits = solve(design, unit * design @ [2, -1], np.ones((1, 4)), [0.25, 0.5]).coefficients
+    np.testing.assert_allclose(fits[0] / unit, [[2, -1]] * 2, rtol=1e-12)
+
+
 def test_base_weights_repeat_or_delete_rows():
     rng = np.random.default_rng(5)
     design, response = continuous(rng, 300, 3)

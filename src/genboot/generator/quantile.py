@@ -173,7 +173,8 @@ class QuantileBlueprint(Blueprint):
         audited = kinds * self.n_audit * len(self.check_grid(self.demand, True))
         validated = kinds * self.n_validation * len(self.check_grid(self.demand, False))
         checks = (audited + validated) * (self.exact.seconds(1) + draw)
-        training = 3 + 300 * 8 * self.batch * draw + 6 * validated * draw
+        # Compiling, and then about 50 steps, each as dear as 8 draws for every row of its batch.
+        training = self.exact.quickest_generator + (400 * self.batch + validated) * draw
         return float(training + checks + n_replicates * len(self.demand.grid) * draw)
 
     def check_grid(self, demand: Demand, thorough: bool) -> Array:

@@ -20,7 +20,6 @@ from genboot.weights.units import Units
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator
 
-_QUICKEST_GENERATOR = 0.6  # seconds; below this, auto does not even load the generator's code
 _EXTREMES = 32
 
 
@@ -163,7 +162,7 @@ def _quicker(engine: Engine, n_outer: int, n_inner: int, may_group: bool) -> Eng
     exact, demand = engine.exact, engine.demand
     total = n_outer * (1 + n_inner)
     exact_seconds = total * engine.seconds
-    if exact_seconds < _QUICKEST_GENERATOR or demand.sampler.matrix is not None:
+    if exact_seconds < exact.quickest_generator or demand.sampler.matrix is not None:
         return engine
     from genboot.generator.checking import NoExactSolves
     from genboot.generator.grouped import grouped_seconds

@@ -44,6 +44,8 @@ def generic_vectors(count: int, length: int) -> Array:
 class ExactSolver(ABC):
     """A model's exact solver. Its own `solve` is accurate to 1e-6 of a standard error."""
 
+    quickest_generator = 0.6  # seconds; below this, auto does not even load the generator's code
+
     def __init__(self, model: Model) -> None:
         self.model = model
 

@@ -17,6 +17,8 @@ _PROBES = 4
 class QuantileSolver(ExactSolver):
     """Every solve ends on an optimal vertex, so there is no tolerance to loosen."""
 
+    quickest_generator = 3.0
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.response = model.response - (0.0 if model.offset is None else model.offset)

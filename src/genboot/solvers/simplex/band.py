@@ -167,7 +167,7 @@ def optimise(
     for i in range(m):
         sides[i] = weights[i]
     tableau = work.storage[:0].reshape(0, 0)
-    size, settled = 5 * p + 24, False
+    size, settled = 6 * p + 16, False
     for attempt in range(_MAX_ROUNDS):
         subtract_fit(columns, step, band.residuals, residuals)
         # Only an ill-conditioned basis needs more than a few rounds, and it has more rounding.

@@ -7,8 +7,6 @@ from genboot.solvers.simplex.band import LANES, Band, Scratch, optimise
 from genboot.solvers.simplex.passes import add_scores, kernel, norm, subtract_fit
 from genboot.solvers.simplex.pivots import PARALLEL, Vertex
 
-# Past this, a sweep costs more than the pivots it saves.
-_SWEEPS = 4
 _MOMENTUM = 0.3
 
 
@@ -23,8 +21,9 @@ def _approach(band: Band, weights: Array, outside: Array, step: Array, work: Scr
         total += weights[i]
     for k in range(p):
         trial[k], velocity[k], zero[k] = step[k], 0.0, 0.0
+    sweeps = min(3 + p // 12, 16)  # past this, a sweep costs more than the pivots that it saves
     best, rate = np.inf, 1.0 / total
-    for sweep in range(_SWEEPS + 1):
+    for sweep in range(sweeps + 1):
         subtract_fit(columns, trial, band.residuals, residuals)
         sharpness = 0.5 / (band.spacing * (1.5 * p + 0.2 * m * 0.5**sweep))
         loss = 0.0
@@ -46,7 +45,7 @@ def _approach(band: Band, weights: Array, outside: Array, step: Array, work: Scr
             rate *= 0.5
             for k in range(p):
                 velocity[k] = 0.0
-        if sweep == _SWEEPS:
+        if sweep == sweeps:
             break
         add_scores(columns, scores, outside, pull)
         for k in range(p):

@@ -190,7 +190,9 @@ def _rank(rows: _Rows, tau: float, fit: Array, jitter: Array | None = None) -> _
     residuals = rows.response - rows.design @ fit
     sizes = np.abs(residuals)
     untied = sizes[sizes > 100 * _JITTER * np.median(np.abs(rows.response))]
-    typical = float(np.median(untied)) if len(untied) else float(sizes.max()) or 1.0
+    typical = (
+        float(np.median(untied)) if len(untied) else _JITTER * np.abs(rows.response).max() or 1.0
+    )
     if jitter is None:
         jitter = _JITTER * (sizes + typical) * rows.noise
     residuals += jitter

@@ -52,7 +52,9 @@ def fit_network(
                 audit = check(rounds.network, task)
                 history[rounds.step] = (objective, audit.error)
                 advance(rounds.step - before)
-                if audit.share_of_limit < lowest:
+                # Far from passing, a plain network's worst figure can favour its untrained self.
+                far = not anchored and lowest > 1 and np.isfinite(audit.error)
+                if far or audit.share_of_limit < lowest:
                     best, lowest = rounds.network, audit.share_of_limit
                 if lowest <= blueprint.goal:
                     break

@@ -15,6 +15,6 @@ def reference():
 
     def load(name):
         case = json.loads((Path(folder) / name / "case.json").read_text())
-        return case, pd.read_csv(Path(folder) / name / "data.csv", float_precision="round_trip")
+        return case, pd.read_csv(Path(folder) / name / "data.csv")
 
     return load

@@ -73,6 +73,12 @@ class Huber(LinearFamily):
         size = xp.abs(residual)
         return xp.where(size <= eta, residual**2 / 2, eta * (size - eta / 2))
 
+    def start(self, y: Array) -> Array:
+        """Wild responses are pulled in, or the first fit would start far from any of the others."""
+        middle = np.median(y)
+        reach = 20 * np.median(np.abs(y - middle))
+        return np.clip(y, middle - reach, middle + reach)
+
     def choose_eta(self, design: Array, y: Array, weights: Array) -> float:
         """Alternate the fit and its residuals' median size until the threshold settles."""
         scaled = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
@@ -82,7 +88,7 @@ class Huber(LinearFamily):
             weighted = basis.T * shrunk
             size = np.abs(y - basis @ np.linalg.lstsq(weighted @ basis, weighted @ y)[0])
             scale = _weighted_median(size, weights) / _NORMAL_MEDIAN_DEVIATION
-            if scale <= 1e-9 * np.std(y):
+            if scale <= 1e-12 * np.median(np.abs(y)) + 1e-300:
                 raise GenbootError(
                     "Over half of the rows are fitted exactly, so the residuals have no robust "
                     "scale. Give the threshold yourself, as in gb.Huber(delta=1.0)."

@@ -25,6 +25,7 @@ from genboot.solvers.xla import cast, compiled, in_blocks, pytree
 from genboot.weights.units import Units
 
 _POOLED_ROWS = 8192
+_STEP = 3.0  # standard errors: about as far as replicates go, and enough to smooth Huber's corners
 
 
 @pytree()
@@ -62,10 +63,13 @@ class GroupedBlueprint(Blueprint):
     def task(self) -> GroupedTask:
         anchor = self.exact.anchor(self.span.low)
         units, p = self.demand.sampler.units, len(self.model.terms)
-        hessians = _GroupHessians(anchor.surface, units)
-        by_group = hessians.by_group()
-        scores = units.collect(anchor.calculus.scores())
-        task = GroupedTask(scores, by_group.reshape(-1, p * p), hessians.slope().reshape(p, p * p))
+        width = min(-(-len(self.model.rows) // units.count), 1024)
+        scores = anchor.calculus.scores()
+        task = GroupedTask(
+            units.collect(scores),
+            _group_hessians(anchor.surface, units, width).reshape(-1, p * p),
+            _third_derivative(anchor.surface, scores, width).reshape(p, p * p),
+        )
         return cast(task, np.float32)
 
     def frame(self, value: float) -> tuple[Array, Array]:
@@ -87,50 +91,48 @@ def grouped_seconds(exact: ExactSolver, n_groups: int, n_replicates: int) -> flo
     return setting_up + checks + n_replicates * n_groups * (1e-9 + 1.2e-11 * p * p)
 
 
-class _GroupHessians:
-    """Splits the groups' rows into runs of one length, so that one compilation serves all."""
+def _group_hessians(surface: Surface, units: Units, width: int) -> Array:
+    """(S, p, p). Groups are cut into runs of one length, so that one compilation serves all."""
+    assert units.of_row is not None
+    sizes = np.bincount(units.of_row)
+    runs = -(-sizes // width)
+    firsts, order = np.cumsum(runs) - runs, np.argsort(units.of_row, kind="stable")
+    places = np.arange(len(order)) + np.repeat(firsts * width - (np.cumsum(sizes) - sizes), sizes)
+    rows, weights = np.zeros((runs.sum(), width), np.int64), np.zeros((runs.sum(), width))
+    rows.flat[places], weights.flat[places] = order, surface.weights[order]
+    origin = np.zeros((len(rows), len(surface.centre)))
+    return np.add.reduceat(_hessians(surface, rows, weights, origin), firsts)
 
-    def __init__(self, surface: Surface, units: Units) -> None:
-        assert units.of_row is not None
-        self.surface, self.p = surface, len(surface.centre)
-        sizes = np.bincount(units.of_row)
-        width = int(min(np.ceil(sizes.mean()), 1024))
-        runs = -(-sizes // width)
-        self.firsts = np.cumsum(runs) - runs
-        order = np.argsort(units.of_row, kind="stable")
-        places = np.arange(len(order)) + np.repeat(
-            self.firsts * width - (np.cumsum(sizes) - sizes), sizes
+
+def _third_derivative(surface: Surface, scores: Array, width: int) -> Array:
+    """(p, p, p), by differences of the Hessian of a sample that favours influential rows."""
+    n, p = scores.shape
+    influence = np.einsum("ij,ij->i", scores, scores)
+    expected = np.cumsum(1 / n + influence / influence.sum())
+    count = -(-_POOLED_ROWS // width)
+    marks = (np.arange(count * width) + 0.5) * expected[-1] / (count * width)
+    rows = np.searchsorted(expected, marks).reshape(count, width)
+    weights = (
+        surface.weights[rows] * expected[-1] / (rows.size * np.diff(expected, prepend=0)[rows])
+    )
+    slopes = []
+    for step in _STEP * np.eye(p):
+        ahead, behind = (
+            _hessians(surface, rows, weights, np.tile(end, (count, 1))) for end in (step, -step)
         )
-        self.rows = np.zeros((runs.sum(), width), np.int64)
-        self.weights = np.zeros(self.rows.shape)
-        self.rows.flat[places], self.weights.flat[places] = order, surface.weights[order]
+        slopes.append((ahead - behind).sum(axis=0) / (2 * _STEP))
+    return np.nan_to_num(slopes)
 
-    def by_group(self) -> Array:
-        """(S, p, p) at the full fit."""
-        everything = np.arange(len(self.rows))
-        hessians = self._of_runs(everything, np.zeros((len(everything), self.p)))
-        return np.add.reduceat(hessians, self.firsts)
 
-    def slope(self) -> Array:
-        """(p, p, p): the whole Hessian's derivative, by differences over a sample of the runs."""
-        count = min(len(self.rows), -(-_POOLED_ROWS // self.rows.shape[1]))
-        sample = np.linspace(0, len(self.rows) - 1, count).astype(int)
-        step = 0.1 * np.sqrt(len(self.surface.weights))  # wide enough to smooth Huber's corners
-        points = np.repeat(step * np.stack([np.eye(self.p), -np.eye(self.p)], axis=1), count, 1)
-        slopes = []
-        for ends in points:
-            hessians = self._of_runs(np.tile(sample, 2), ends)
-            slopes.append((hessians[:count] - hessians[count:]).sum(axis=0) / (2 * step))
-        return np.nan_to_num(slopes) * self.weights.sum() / self.weights[sample].sum()
+def _hessians(surface: Surface, rows: Array, weights: Array, deltas: Array) -> Array:
+    """The Hessian of each run of rows, at its own δ."""
 
-    def _of_runs(self, runs: Array, deltas: Array) -> Array:
-        def hessians(block: Array, delta: Array) -> Array:
-            assert isinstance(self.surface.rows, SeparateRows)
-            rows = self.surface.rows.taken(lambda column: column.take(self.rows[block], axis=0))
-            inputs = rows, self.weights[block], delta, self.surface.eta
-            return _run_hessians(*cast(inputs, np.float32))
+    def of_block(block: Array, *rest: Array) -> Array:
+        assert isinstance(surface.rows, SeparateRows)
+        taken = surface.rows.taken(lambda column: column.take(block, axis=0))
+        return _run_hessians(*cast((taken, *rest, surface.eta), np.float32))
 
-        return in_blocks(hessians, -(-_POOLED_ROWS // self.rows.shape[1]), runs, deltas)
+    return in_blocks(of_block, -(-_POOLED_ROWS // rows.shape[1]), rows, weights, deltas)
 
 
 @compiled

@@ -31,6 +31,8 @@ def fragile_directions(
         kept_share: The share of units that each trial keeps.
     """
     p = rows.shape[1]
+    if units.count < 4 / kept_share:
+        return np.eye(p)
     if _broadly_supported(rows, units, 4 / kept_share):
         return np.zeros((p, 0))
     rng, lost = np.random.default_rng(0), np.zeros((p, p))

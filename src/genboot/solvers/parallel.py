@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from threading import Event, Lock
+from functools import cache, partial
+from threading import Condition, Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,14 +63,14 @@ def run_blocks(
     size = max(1, min(balanced, int(_TASK_SECONDS * (1 if threads else 10) / seconds)))
     tasks = [blocks[first : first + size] for first in range(0, len(blocks), size)]
 
-    shared = job
+    gate = _Gate()
+    shared = partial(gate.run, job) if threads else job
     if not threads and hasattr(backend, "client"):
         # On every Dask worker at once, so that losing one worker loses no data.
         shared = backend.client.scatter([job], broadcast=True, hash=False)[0]
     # Once glibc has freed one large array it keeps such memory, rather than faulting in fresh pages
     # for every temporary of every block. That is a fifth of a small job's time.
     np.empty(31 * 2**20, np.uint8)
-    stop = Event()
     parallel = Parallel(
         workers,
         backend="threading" if threads else None,
@@ -80,17 +80,43 @@ def run_blocks(
     )
     with progress_bar(len(blocks), description, progress) as advance, _one_blas_thread():
         try:
-            calls = (delayed(_run)(shared, task, stop if threads else None) for task in tasks)
-            for results in parallel(calls):
+            for results in parallel(delayed(_run)(shared, task) for task in tasks):
                 advance(len(results))
                 yield from results
         finally:
-            stop.set()
+            gate.close()
 
 
-def _run(job: Callable[[Any], Any], blocks: Sequence[Any], stop: Event | None) -> list[Any]:
+class _Gate:
+    """Lets the caller stop the threads and wait for them.
+
+    joblib abandons its threads on Ctrl-C, and one that is inside XLA at exit aborts the process.
+    """
+
+    def __init__(self) -> None:
+        self._changed, self._open, self._inside = Condition(), True, 0
+
+    def run(self, job: Callable[[Any], Any], block: Any) -> Any:
+        with self._changed:
+            if not self._open:
+                return None
+            self._inside += 1
+        try:
+            return job(block)
+        finally:
+            with self._changed:
+                self._inside -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._open = False
+            self._changed.wait_for(lambda: not self._inside)
+
+
+def _run(job: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
     with _one_blas_thread():
-        return [job(block) for block in blocks if stop is None or not stop.is_set()]
+        return [job(block) for block in blocks]
 
 
 _blas_lock = Lock()

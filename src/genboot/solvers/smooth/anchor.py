@@ -7,7 +7,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
-from genboot.families import CustomLoss, LinearFamily
+from genboot.families import CustomLoss, Huber, LinearFamily
 from genboot.model.model import Model
 from genboot.model.rank import stacked_factor, triangular_factor
 from genboot.solvers.interface import Status
@@ -20,15 +20,13 @@ from genboot.solvers.smooth.surface import Surface
 
 @dataclass(frozen=True)
 class Anchor:
-    """A surface whose minimum is at δ = 0, with δ in standard errors on average.
+    """A surface whose minimum is at δ = 0, with Hessian I and δ in standard errors on average.
 
     Attributes:
-        hessian: At δ = 0. It is the identity, unless the loss is flat in places.
         covariance: The sandwich covariance of δ under the model's sampling design.
     """
 
     calculus: Calculus
-    hessian: Array
     covariance: Array
 
     @property
@@ -45,7 +43,7 @@ class Anchor:
     def influence(self) -> Array:
         """As `Fit.influence`."""
         values = self.calculus.scores()
-        bread = -np.linalg.pinv(self.hessian) @ self.surface.basis.T
+        bread = -self.surface.basis.T
         for first in range(0, len(values), 8192):  # in place, for large data
             values[first : first + 8192] @= bread
         return values
@@ -58,18 +56,21 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
         anchor = _whitened(model, _rough_surface(model, eta, lam))
     else:
         anchor = _whitened(model, near.at(eta if near.penalty is None else lam))
-    for _ in range(6):
+    # A user's start may be so far off that curvatures there say nothing of those at the answer.
+    custom = trusting = isinstance(model.family, CustomLoss)
+    for _ in range(8):
         solution = newton(anchor.calculus, ones, origin, model.family.can_diverge)
         delta, status = solution.coefficients[0, 0], solution.status[0, 0]
-        if status == Status.PARTIAL:
+        if status == Status.PARTIAL and not trusting:
             _refuse(model, anchor.surface.basis, solution.directions[0])
         if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
             return anchor
+        trusting &= status != Status.PARTIAL
         surface = anchor.surface.moved(delta)
         del anchor  # large data has room for only so many copies
         anchor = _whitened(model, surface)
         del surface
-        if isinstance(model.family, CustomLoss):
+        if custom and status != Status.UNCONVERGED:
             _require_a_minimum(model, anchor)
     raise GenbootError(
         "The fit to the full data did not converge. Check for extreme values; for a custom loss, "
@@ -81,7 +82,7 @@ def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
     """Start near the answer, in coordinates that do not depend on the columns' units."""
     surface, p = Surface.of(model, eta, lam), len(model.terms)
     if isinstance(surface.rows, CustomRows):
-        surface = surface.moved(model.source.init)
+        surface = surface.moved(_descended(surface, model.source.init))
         calculus = Calculus(surface)
         sizes = np.sqrt(np.abs(np.diag(calculus.information(np.ones((1, len(model.rows))))[0])))
         return surface.moved(np.zeros(p), np.diag(1 / np.where(sizes > 0, sizes, 1)))
@@ -100,6 +101,20 @@ def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
     return surface.moved((weights * goal) @ surface.rows.design)  # type: ignore[attr-defined]
 
 
+def _descended(surface: Surface, start: Array) -> Array:
+    """From far away Newton's steps leap between valleys, where a line search keeps to one."""
+    from scipy.optimize import minimize
+
+    calculus = Calculus(surface)
+
+    def objective(theta: Array) -> tuple[float, Array]:
+        value, gradient = calculus.slope(theta)
+        finite = np.isfinite(value) and np.isfinite(gradient).all()
+        return (float(value), gradient) if finite else (1e300, 0 * start)
+
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+
+
 def _whitened(model: Model, surface: Surface) -> Anchor:
     """Rescale so that the Hessian at δ = 0 is the identity and the mean sandwich variance is 1."""
     calculus, (n, p) = calculus_of(surface), (len(model.rows), len(model.terms))
@@ -110,10 +125,9 @@ def _whitened(model: Model, surface: Surface) -> Anchor:
             "The loss or its derivatives overflow. Rescale the response, and check that an "
             "offset is on the scale of the linear predictor (for counts, the log of the exposure)."
         )
-    metric = hessian
-    if not model.family.can_diverge:  # Huber's loss may have no curvature in some direction
-        metric = hessian + 1e-3 * calculus.information(np.ones((1, n)))[0]
-    root = inverse_root(metric, floor=1e-12)
+    if isinstance(model.family, Huber):  # its loss may have no curvature in some direction
+        hessian = hessian + 1e-3 * calculus.information(np.ones((1, n)))[0]
+    root = inverse_root(hessian, floor=1e-12)
     by_row = np.sum(root @ (scores.T @ scores) * root) / p / model.units.copies.max()
     meat = root @ model.units.covariance(scores) @ root
     del scores
@@ -121,9 +135,7 @@ def _whitened(model: Model, surface: Surface) -> Anchor:
     size = np.linalg.norm(np.linalg.solve(surface.basis @ root, surface.centre))
     variance = max(np.trace(meat) / p, 1e-4 * by_row, 1e-16 * size**2 / n, 1e-200)
     whitened = surface.moved(np.zeros(p), root * np.sqrt(variance), 1 / variance)
-    hessian = root @ hessian @ root
-    bread = inverse_root(hessian, floor=1e-2)
-    return Anchor(calculus_of(whitened), hessian, bread @ bread @ meat @ bread @ bread / variance)
+    return Anchor(calculus_of(whitened), meat / variance)
 
 
 def _require_a_minimum(model: Model, anchor: Anchor) -> None:

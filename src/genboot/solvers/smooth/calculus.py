@@ -31,6 +31,10 @@ class Calculus:
             lambda *block: _derivatives(surface, *block), size, delta, weights.astype(float)
         )
 
+    def slope(self, delta: Array) -> tuple[Array, Array]:
+        """The full data's value and gradient at δ (p,)."""
+        return _slope(self._resident.tree, delta)
+
     def information(self, weights: Array) -> Array:
         """Matrices (B, p, p) that are singular in just the directions that the rows leave free."""
         origin = np.zeros((len(weights), self.surface.basis.shape[1]))
@@ -142,6 +146,12 @@ def _derivatives(surface: Surface, delta: Any, weights: Any) -> Any:
     axes = jnp.eye(delta.shape[1], dtype=delta.dtype)
     hessians = _over_axes(lambda axis: along(jnp.broadcast_to(axis, delta.shape)), axes, weights)
     return values, gradients, hessians.transpose(1, 0, 2)
+
+
+@compiled
+def _slope(surface: Surface, delta: Any) -> Any:
+    loaded = surface.load(jnp.ones_like(surface.weights)[None])
+    return jax.value_and_grad(lambda at: surface.objective(at[None], loaded)[0])(delta)
 
 
 @compiled

@@ -34,7 +34,7 @@ class Sweeper:
 
         # Sweeps see no gradient along a direction that a replicate has lost, and would call it
         # solved. So the directions that can be lost are checked in every replicate.
-        fragile = np.eye(len(anchor.hessian))
+        fragile = np.eye(len(anchor.covariance))
         if sampler.scheme.exchangeable:
             support = self.calculus.support()
             information = self.calculus.information
@@ -109,7 +109,7 @@ def grid_key(value: float) -> str:
 
 def single_precision_suffices(anchor: Anchor) -> bool:
     """Whether rounding the inputs to float32 moves the gradient by far less than the tolerance."""
-    n, p = len(anchor.surface.weights), len(anchor.hessian)
+    n, p = len(anchor.surface.weights), len(anchor.covariance)
     if not 1e-25 < np.abs(anchor.surface.weights).max() < 1e25:
         return False
     weights = np.random.default_rng(0).exponential(size=(1, n))

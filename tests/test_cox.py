@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+from simulated import assert_draws_exact, quietly, regression, with_rare_level
+from statsmodels.duration.hazard_regression import PHReg
+
+import genboot as gb
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+@pytest.mark.parametrize("n_strata", [1, 3, 60])
+def test_tied_and_stratified_fits_match_statsmodels(ties, n_strata):
+    X, y = regression("cox", n=300)
+    y[:, 0], strata, offset = np.ceil(4 * y[:, 0]), np.arange(300) % n_strata, X[:, 0] ** 2 / 5
+    model = gb.Model.from_arrays(X, y, gb.Cox(ties, strata), offset=offset)
+    peer = PHReg(y[:, 0], X, y[:, 1], strata=strata, ties=ties, offset=offset).fit(tol=1e-12)
+    np.testing.assert_allclose(gb.solve(model), peer.params, atol=1e-8)
+
+
+def test_summary_has_hazard_ratios_and_no_intercept():
+    X, y = regression("cox")
+    data = pd.DataFrame({"t": y[:, 0], "x": X[:, 0], "g": ["a", "b"] * 100})
+    data["status"] = np.where(y[:, 1], "died", "survived")
+    model = gb.Model("t + status ~ x + g - 1", data, "cox", cluster=np.arange(200) // 2)
+    assert (model.terms, model.event) == (["x", "g[T.b]"], "status = died")
+    result = gb.bootstrap(model, 200, n_inner=20, rng=0)
+    assert_draws_exact(result, model)
+    table = result.summary(kind="bca").table
+    np.testing.assert_allclose(table.hazard_ratio, np.exp(table.estimate))
+    np.testing.assert_allclose(table.ratio_upper, np.exp(table.upper))
+
+
+def test_a_rare_level_fails_alone():
+    data = with_rare_level().assign(time=np.arange(200.0, 0, -1) % 37)
+    model = gb.Model("time + event ~ x + group", data, "cox")
+    with quietly():
+        result = gb.bootstrap(model, 200, rng=0)
+    weights = result.weights(range(200))
+    np.testing.assert_array_equal(np.isnan(result.draws[:, 2]), ~weights[:, :3].any(axis=1))
+    no_event = (weights[:, 0] == 0) & weights[:, 1:3].any(axis=1)
+    np.testing.assert_array_equal(result.draws[:, 2] == -np.inf, no_event)
+    assert np.isfinite(result.draws[:, :2]).all()
+
+
+@pytest.mark.parametrize(
+    ("time", "event", "message"),
+    [
+        ([1, 2, 3, 4], [0, 0, 0, 0], "no events"),
+        ([1, -2, 3, 4], [0, 1, 1, 0], "negative"),
+        ([1, 2, 3, 4], [0, 1, 2, 0], "two-valued"),
+    ],
+)
+def test_bad_outcomes_are_refused(time, event, message):
+    with pytest.raises(gb.GenbootError, match=message):
+        gb.Model("time + event ~ x", {"time": time, "event": event, "x": [1, 3, 2, 4]}, "cox")

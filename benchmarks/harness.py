@@ -5,9 +5,11 @@ so that its first call pays for compilation.
 """
 
 import json
+import os
 import resource
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -72,6 +74,16 @@ def run_r(script, **arrays):
     if done.returncode:
         raise RuntimeError(done.stderr)
     return json.loads(done.stdout.strip().splitlines()[-1])
+
+
+def in_fresh_process(script, *arguments):
+    """Run a script, and return the JSON on its last line."""
+    # These pin OpenBLAS to an old kernel on some machines, which would slow the peers.
+    pinned = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    environment = {key: value for key, value in os.environ.items() if key not in pinned}
+    command = [sys.executable, script, *arguments]
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(output.splitlines()[-1])
 
 
 def solver_used(result):

@@ -47,7 +47,7 @@ def sklearn_loop(X, y, n_replicates):
 
 
 def newton_loop(X, y, start, n_replicates):
-    """What an expert would write: warm-started Newton steps, to a thousandth of a standard error."""
+    """What an expert would write: warm-started Newton steps, to 1e-3 of a standard error."""
     rng = np.random.default_rng(0)
 
     def refit():

@@ -5,14 +5,13 @@ python benchmarks/run.py [JOB ...]
 
 import importlib
 import json
-import os
 import pkgutil
 import subprocess
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from harness import Row, markdown_table
+from harness import Row, in_fresh_process, markdown_table
 
 
 def all_jobs():
@@ -35,36 +34,19 @@ def import_everything():
     cpu_target.target_context.refresh()
 
 
-def run_apart(name):
-    # These pin OpenBLAS to an old kernel on some machines, which would slow the peers.
-    pinned = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    environment = {key: value for key, value in os.environ.items() if key not in pinned}
-    command = [sys.executable, __file__, "--here", name]
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    return [Row(**row) for row in json.loads(output.splitlines()[-1])]
+def figure(value):
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 
 def cells(row):
-    ratio = target = peer = "–"
+    peer = ratio = target = "–"
     if row.peer_seconds is not None:
         measured = row.peer_seconds / row.seconds
-        peer, ratio = (
-            f"{row.peer_seconds:,.3g}" if row.peer_seconds < 100 else f"{row.peer_seconds:,.0f}",
-            f"{measured:.3g}×" if measured < 100 else f"{measured:,.0f}×",
-        )
+        peer, ratio = figure(row.peer_seconds), figure(measured) + "×"
         if row.target:
-            target = f"{row.target:.3g}× " + ("met" if measured >= row.target else "missed")
-    return (
-        row.job,
-        row.call,
-        f"{row.seconds:.3g}",
-        row.peer,
-        peer,
-        ratio,
-        target,
-        row.solver,
-        row.accuracy,
-    )
+            target = f"{row.target:.3g}× " + ("met" if measured >= row.target else "**missed**")
+    times = figure(row.seconds), row.peer, peer, ratio, target
+    return row.job, row.call, *times, row.solver, row.accuracy
 
 
 def main(arguments):
@@ -80,7 +62,7 @@ def main(arguments):
     rows = []
     for name in arguments or jobs:
         print(f"Running {name}", file=sys.stderr)
-        rows += run_apart(name)
+        rows += [Row(**row) for row in in_fresh_process(__file__, "--here", name)]
     header = (
         "Job",
         "Call",

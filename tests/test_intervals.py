@@ -8,6 +8,7 @@ from simulated import model_of, quietly, regression, with_rare_level
 
 import genboot as gb
 from genboot.inference.intervals import KINDS
+from genboot.inference.tests import joint_test
 
 SIDES = ["two-sided", "less", "greater"]
 
@@ -171,3 +172,11 @@ def test_monte_carlo_error_is_the_spread_between_seeds():
     spread = np.std([result.conf_int() for result in results], axis=0, ddof=1)
     reported = np.mean([result.monte_carlo_error() for result in results[:8]], axis=0)
     assert np.mean(reported / spread) == pytest.approx(1, abs=0.2)
+
+
+def test_joint_test_keeps_its_level_with_many_terms_and_few_draws():
+    rng = np.random.default_rng(0)
+    found = [
+        joint_test(rng.normal(size=20), rng.normal(size=(99, 20))).p_value for _ in range(2000)
+    ]
+    assert np.mean(np.array(found) <= 0.05) == pytest.approx(0.05, abs=0.015)

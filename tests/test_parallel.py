@@ -47,7 +47,7 @@ def note(theta):
 X = np.random.default_rng(0).normal(size=(500, 3))
 model = gb.Model.from_arrays(X[:, :2], X[:, 2])
 try:
-    gb.bootstrap(model, 10_000, 10_000, statistic=gb.Statistic(note, vectorized=True), method="exact")
+    gb.bootstrap(model, 9999, 9999, statistic=gb.Statistic(note, vectorized=True), method="exact")
 except KeyboardInterrupt:
     print("interrupted")
 """

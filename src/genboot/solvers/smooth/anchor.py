@@ -72,6 +72,9 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
         del surface
         if custom and status != Status.UNCONVERGED:
             _require_a_minimum(model, anchor)
+    if custom:  # a loss that has underflowed on the way is no lower, and no higher, farther on
+        onward = np.linalg.solve(anchor.surface.basis, anchor.surface.centre - model.source.init)
+        _refuse_if_no_higher(model, anchor, onward)
     raise GenbootError(
         "The fit to the full data did not converge. Check for extreme values; for a custom loss, "
         "check that it is smooth and bounded below, and try another init."
@@ -143,15 +146,16 @@ def _require_a_minimum(model: Model, anchor: Anchor) -> None:
 
     A user's loss has no natural scale by which to call a curvature small.
     """
-    p = len(model.terms)
-    ones, calculus = np.ones((1, len(model.rows))), anchor.calculus
-    here, gradient, _ = calculus.derivatives(np.zeros((1, p)), ones)
-    length = np.linalg.norm(gradient)
-    if 0 < length < 1e-2:
-        ahead = calculus.derivatives(-gradient / length, ones)[0]
-        if ahead[0] <= here[0] + 1e-4:
-            way = -gradient[0] / length
-            _refuse(model, anchor.surface.basis, np.stack([0 * way, way, way]))
+    gradient = anchor.calculus.slope(np.zeros(len(model.terms)))[1]
+    if 0 < (length := np.linalg.norm(gradient)) < 1e-2:
+        _refuse_if_no_higher(model, anchor, -gradient / length)
+
+
+def _refuse_if_no_higher(model: Model, anchor: Anchor, move: Array) -> None:
+    here, there = (anchor.calculus.slope(delta)[0] for delta in (0 * move, move))
+    if move.any() and there <= here + 1e-4:
+        way = move / np.linalg.norm(move)
+        _refuse(model, anchor.surface.basis, np.stack([0 * way, way, way]))
 
 
 def _refuse(model: Model, basis: Array, directions: Array) -> NoReturn:

@@ -49,6 +49,7 @@ nav:
       - intervals.md
       - quantiles.md
       - cross-validation.md
+      - lasso-example.md
       - stability.md
   - Models and solvers:
       - models.md

@@ -176,9 +176,9 @@ def test_frequencies_are_cross_validated_as_individuals():
     long = gb.Model("y ~ x", table.loc[table.index.repeat(table.n)], "binomial", penalty="lasso")
     first, second = (gb.cross_validate(model, GRID, "loo") for model in (short, long))
     np.testing.assert_allclose([first.mean, first.se], [second.mean, second.se], rtol=1e-6)
-    first, second = (gb.cross_validate(model, GRID, repeats=40, rng=0) for model in (short, long))
+    first, second = (gb.cross_validate(model, GRID, repeats=400, rng=0) for model in (short, long))
     np.testing.assert_allclose(first.mean, second.mean, rtol=0.005)
-    np.testing.assert_allclose(first.se, second.se, rtol=0.2)
+    np.testing.assert_allclose(first.se, second.se, rtol=0.1)
 
 
 def test_random_folds_keep_clusters_whole_and_share_out_strata():

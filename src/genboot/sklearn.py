@@ -101,7 +101,7 @@ class _Penalised(BaseEstimator):
         """The `folds` of `cross_validate`."""
         splitter, y = self.cv, model.response
         if isinstance(splitter, Integral):
-            count = min(int(splitter), np.count_nonzero(model.weights), model.units.count)
+            count = min(int(splitter), int(np.count_nonzero(model.weights)), model.units.count)
             if self.family != "binomial" or groups is not None:
                 return count
             count = min(count, int(min(y.sum(), len(y) - y.sum())))

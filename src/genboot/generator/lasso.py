@@ -151,7 +151,7 @@ class LassoTask:
     def anchored(self, parameters: Any, loaded: Loaded) -> Any:
         """Each block takes a Newton-like step on the weighted loss, then a soft threshold.
 
-        A small network sets the block's stiffness, pace, relaxation and momentum from its residuals.
+        From its residuals, a small network sets its stiffness, pace, relaxation and momentum.
         """
         anchor, vectors, values = loaded.anchor, loaded.vectors, loaded.values
         origin = jnp.zeros((len(loaded.weights), len(anchor)), jnp.float32)
@@ -174,12 +174,12 @@ class LassoTask:
                 jnp.tanh(jnp.log(usual**2 * _dot(gap, gap) / _dot(imbalance, imbalance)) / 6),
                 _dot(move, last_move) / jnp.sqrt(_dot(move, move) * _dot(last_move, last_move)),
             ]
-            features = jax.lax.stop_gradient(jnp.concatenate(features, axis=1))
-            hidden = jnp.tanh(features @ layer["features"])
+            seen = jax.lax.stop_gradient(jnp.concatenate(features, axis=1))
+            hidden = jnp.tanh(seen @ layer["features"])
             controls = hidden @ layer["controls"] / 4 + layer["bias"]
             firmness, pace, relaxation, momentum = jnp.split(controls, _CONTROLS, axis=1)
             rho = usual * jnp.exp(3 * firmness)
-            pace = jnp.exp(pace - features[:, 2:3] / 2)
+            pace = jnp.exp(pace - seen[:, 2:3] / 2)
 
             force = imbalance + rho * gap
             along = force @ vectors

@@ -63,7 +63,7 @@ class NestedResult(TuningResult):
         low, high = np.nanmin(self.fold_lambdas), np.nanmax(self.fold_lambdas)
         facts = self._facts | {
             "Measure": cv.measure,
-            f"lambda_{self.rule}": f"{cv.lambdas[k]:.6g}; in the outer folds, {low:.3g} to {high:.3g}",
+            f"lambda_{self.rule}": f"{cv.lambdas[k]:.6g}; by outer fold, {low:.3g} to {high:.3g}",
         }
         return Summary("Nested cross-validation", facts, table.rename_axis("estimate"))
 

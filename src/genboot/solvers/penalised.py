@@ -62,8 +62,8 @@ class PenalisedSolver(ExactSolver):
             factorings = 1 if self.net.l1_ratio == 1 else n_values
             work = n * p * (p + 40) / 50 + factorings * p * p * (p + 100) / 40 + 5 * n_values * p
         else:
-            passes = (15 + n_values * (5 if p < n else 1)) * (1 if self.model.sparse else 3)
-            work = passes * n * (p + 20) / 5 + n * active**2 / 20
+            passes = (3 + n_values * (3 if p < n else 1)) * (1 if self.model.sparse else 3)
+            work = passes * n * (p + 20) / 5 + n * active**2 / 40 + n * p
         return 0.5e-9 * (work + 5000)
 
     @cached_property
@@ -106,7 +106,8 @@ class PenalisedSolver(ExactSolver):
         model, (mean, size, spread) = self.model, self.columns
         standard = (model.design() - mean) / size
         fitted = model.family.mean(self.linear(estimate))
-        ridge, variance, own = lam * model.factors / size**2, 1.0, 1.0
+        ridge = lam * model.factors / size**2
+        variance = own = np.ones(len(size))
         if self.net.standardize:
             variance = spread**2
             own = (model.design() - self.shares @ model.design()) ** 2

@@ -168,36 +168,31 @@ class TotalScorer:
         weights = weights * self.weights
         held = np.zeros(weights.shape)
         held[:, rows] = weights[:, rows] * shares
-        sums = np.empty(fits.status.shape)
-        for b in range(len(weights)):
+        count, n_values = fits.status.shape
+        replicates = np.arange(count).repeat(n_values)
 
-            def deviance(theta: Array, _: object, b: int = b) -> Array:
-                if not self.coupled:
-                    return 2 * self._total(theta, held[b])
-                return 2 * (
-                    self._total(theta, weights[b]) - self._total(theta, weights[b] - held[b])
-                )
+        def deviance(theta: Array, at: Array | slice) -> Array:
+            if not self.coupled:
+                return 2 * self._totals(theta, held, replicates[at])
+            whole = self._totals(theta, weights, replicates[at])
+            return 2 * (whole - self._totals(theta, weights - held, replicates[at]))
 
-            sums[b] = reported(deviance, fits.taken(slice(b, b + 1)), np.ones(1))[:, 0]
-        return sums, held.sum(axis=1), np.zeros(len(weights))
+        sums = reported(deviance, fits, np.ones(1)).reshape(count, n_values)
+        return sums, held.sum(axis=1), np.zeros(count)
 
-    def _total(self, theta: Array, weights: Array) -> Array:
+    def _totals(self, theta: Array, weights: Array, replicates: Array) -> Array:
+        """(m, 1) the loss of each fit under its replicate's weights."""
         from genboot.solvers.xla import in_blocks
 
-        def total(block: Array) -> Array:
-            return _compiled_total()(self.rows, block, weights, self.eta)
+        def total(block: Array, chosen: Array) -> Array:
+            return _compiled_total()(self.rows, block, weights[chosen], self.eta)
 
-        size = min(16, max(1, 2**20 // len(weights))) if len(theta) > 1 else 1
-        return in_blocks(total, size, theta)[:, None]
+        size = min(32, max(1, 2**18 // weights.shape[1]))
+        return in_blocks(total, size, theta, replicates)[:, None]
 
 
 @cache
 def _compiled_total() -> Callable[..., Array]:
-    import jax.numpy as jnp
-
     from genboot.solvers.xla import compiled
 
-    def total(rows: Any, theta: Any, weights: Any, eta: Any) -> Any:
-        return rows.total(theta, rows.load(jnp.tile(weights, (len(theta), 1))), eta)
-
-    return compiled(total)
+    return compiled(lambda rows, theta, weights, eta: rows.total(theta, rows.load(weights), eta))

@@ -26,11 +26,7 @@ class Gram:
 
     @cached_property
     def _products(self) -> tuple[Array, Array]:
-        """Each row's products of pairs of columns, which make a whole stack one matrix product."""
-        first, second = np.triu_indices(p := self.rows.shape[1])
-        places = np.empty((p, p), int)
-        places[first, second] = places[second, first] = np.arange(len(first))
-        return self.rows[:, first] * self.rows[:, second], places
+        return pair_products(self.rows)
 
     def _one(self, weights: Array) -> Array:
         n, p = self.rows.shape
@@ -43,6 +39,17 @@ class Gram:
             scaled = rows * np.sqrt(np.abs(part), dtype=rows.dtype)[:, None]
             total += scaled.T @ (scaled if (part >= 0).all() else scaled * np.sign(part)[:, None])
         return total
+
+
+def pair_products(rows: Array) -> tuple[Array, Array]:
+    """Each row's products of pairs of columns, and the place (p, p) of each pair among them.
+
+    With these, a whole stack of Gram matrices is one matrix product.
+    """
+    first, second = np.triu_indices(p := rows.shape[1])
+    places = np.empty((p, p), int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return rows.take(first, axis=1) * rows.take(second, axis=1), places
 
 
 def inverse_root(matrix: Array, floor: float = 0.0) -> Array:

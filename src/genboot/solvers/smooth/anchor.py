@@ -56,25 +56,22 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
         anchor = _whitened(model, _rough_surface(model, eta, lam))
     else:
         anchor = _whitened(model, near.at(eta if near.penalty is None else lam))
-    # A user's start may be so far off that curvatures there say nothing of those at the answer.
-    custom = trusting = isinstance(model.family, CustomLoss)
+    custom = isinstance(model.family, CustomLoss)
     for _ in range(8):
         solution = newton(anchor.calculus, ones, origin, model.family.can_diverge)
         delta, status = solution.coefficients[0, 0], solution.status[0, 0]
-        if status == Status.PARTIAL and not trusting:
+        if status == Status.PARTIAL and custom:
+            _refuse_if_truly_flat(model, anchor, delta, solution.directions[0])
+        elif status == Status.PARTIAL:
             _refuse(model, anchor.surface.basis, solution.directions[0])
         if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
             return anchor
-        trusting &= status != Status.PARTIAL
         surface = anchor.surface.moved(delta)
         del anchor  # large data has room for only so many copies
         anchor = _whitened(model, surface)
         del surface
         if custom and status != Status.UNCONVERGED:
             _require_a_minimum(model, anchor)
-    if custom:  # a loss that has underflowed on the way is no lower, and no higher, farther on
-        onward = np.linalg.solve(anchor.surface.basis, anchor.surface.centre - model.source.init)
-        _refuse_if_no_higher(model, anchor, onward)
     raise GenbootError(
         "The fit to the full data did not converge. Check for extreme values; for a custom loss, "
         "check that it is smooth and bounded below, and try another init."
@@ -87,7 +84,8 @@ def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
     if isinstance(surface.rows, CustomRows):
         surface = surface.moved(_descended(surface, model.source.init))
         calculus = Calculus(surface)
-        sizes = np.sqrt(np.abs(np.diag(calculus.information(np.ones((1, len(model.rows))))[0])))
+        hessian = calculus.information(np.ones((1, len(model.rows))))[0]
+        sizes = np.sqrt(np.abs(np.diag(hessian)))
         return surface.moved(np.zeros(p), np.diag(1 / np.where(sizes > 0, sizes, 1)))
 
     design = surface.rows.design  # type: ignore[attr-defined]
@@ -148,14 +146,27 @@ def _require_a_minimum(model: Model, anchor: Anchor) -> None:
     """
     gradient = anchor.calculus.slope(np.zeros(len(model.terms)))[1]
     if 0 < (length := np.linalg.norm(gradient)) < 1e-2:
-        _refuse_if_no_higher(model, anchor, -gradient / length)
+        way = -gradient / length
+        if _no_higher(anchor, 0 * way, way):
+            _refuse(model, anchor.surface.basis, np.outer([0, 1, 1], way))
 
 
-def _refuse_if_no_higher(model: Model, anchor: Anchor, move: Array) -> None:
-    here, there = (anchor.calculus.slope(delta)[0] for delta in (0 * move, move))
-    if move.any() and there <= here + 1e-4:
-        way = move / np.linalg.norm(move)
-        _refuse(model, anchor.surface.basis, np.stack([0 * way, way, way]))
+def _refuse_if_truly_flat(model: Model, anchor: Anchor, delta: Array, directions: Array) -> None:
+    """A user's start may be so far off that, beside its curvature, any other looks flat.
+
+    So see whether the loss rises as far again: straight on from the start, or along the flat way.
+    """
+    basis, way = anchor.surface.basis, directions[0] + directions[1]
+    onward = delta + np.linalg.solve(basis, anchor.surface.centre - model.source.init)
+    if onward.any() and _no_higher(anchor, delta, onward):
+        _refuse(model, basis, np.outer([0, 1, 1], onward / np.linalg.norm(onward)))
+    if _no_higher(anchor, delta, way * (1 + abs(way @ delta))):
+        _refuse(model, basis, directions)
+
+
+def _no_higher(anchor: Anchor, delta: Array, move: Array) -> bool:
+    here, there = (anchor.calculus.slope(at)[0] for at in (delta, delta + move))
+    return bool(there <= here + 1e-12 * abs(here))
 
 
 def _refuse(model: Model, basis: Array, directions: Array) -> NoReturn:

@@ -1,6 +1,8 @@
 """A surface's values, gradients, Hessians and row scores, in float64. All come from JAX."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,10 +11,13 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.families import LinearFamily
-from genboot.solvers.matrices import Gram
-from genboot.solvers.smooth.rows import LinearRows
+from genboot.solvers.exact import generic_vectors
+from genboot.solvers.matrices import Gram, inverse_root
+from genboot.solvers.smooth.rows import LinearRows, SeparateRows
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import Resident, compiled, in_blocks, pytree
+
+Screen = tuple[Callable[[Array], Array], Array | slice]
 
 
 class Calculus:
@@ -48,12 +53,40 @@ class Calculus:
         """(n, p) rows whose leverages show how widely each direction is supported."""
         return self.scores()
 
-    def within(self, directions: Array) -> tuple["Calculus", Array | slice]:
-        """The calculus along these directions (p, d) alone, and the rows whose weights it reads."""
-        return Calculus(self.surface.moved(np.zeros(len(directions)), directions)), slice(None)
+    def within(self, directions: Array) -> Screen:
+        """`information` along these directions (p, d) alone, and the rows whose weights it reads."""
+        narrowed = Calculus(self.surface.moved(np.zeros(len(directions)), directions))
+        return narrowed.information, slice(None)
 
 
-class LinearCalculus(Calculus):
+class RowCalculus(Calculus):
+    """For an unpenalised sum over rows: a direction is free if no row present depends on it.
+
+    That is far quicker to ask than a Hessian is.
+    """
+
+    def information(self, weights: Array) -> Array:
+        return self._support_gram(weights)
+
+    def support(self) -> Array:
+        return self._support_gram.rows
+
+    def within(self, directions: Array) -> Screen:
+        rows = self.support() @ directions
+        rows = rows @ inverse_root(rows.T @ rows, floor=1e-6)
+        touched = np.flatnonzero(np.abs(rows).max(axis=1) > 1e-7)
+        return Gram(rows[touched].astype(np.float32)), touched
+
+    @cached_property
+    def _support_gram(self) -> Gram:
+        """Scores away from the fit, where none is zero just because its row is fitted exactly."""
+        p, shares = self.surface.basis.shape[1], self.surface.weights / self.surface.weights.sum()
+        aside = Calculus(self.surface.moved(generic_vectors(1, p)[0] / np.sqrt(p)))
+        rows = np.nan_to_num(aside.scores() + np.outer(shares, aside.slope(np.zeros(p))[1]))
+        return Gram(rows * np.sqrt(p / (np.sum(rows**2) + 1e-300)))
+
+
+class LinearCalculus(RowCalculus):
     """For unpenalised linear predictors: JAX differentiates each row's loss, and BLAS sums.
 
     That is quicker, and its one compilation per family serves every shape of data.
@@ -67,54 +100,45 @@ class LinearCalculus(Calculus):
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         weights = self.surface.normalised(weights.astype(float))
         with np.errstate(all="ignore"):  # a step too far overflows, and is then rejected
-            parts = self.row_derivatives(self.rows.linear + delta @ self.rows.design.T)
+            parts = self._at_origin
+            if delta.any():
+                parts = self._row_derivatives(self.rows.linear + delta @ self.rows.design.T)
             losses, slopes, curvatures = (np.where(weights > 0, weights * v, 0) for v in parts)
             return losses.sum(axis=1), slopes @ self.rows.design, self._gram(curvatures)
 
     def information(self, weights: Array) -> Array:
-        return self._gram(weights * self._row_information())
+        return self._gram(weights * self._row_information)
 
     def scores(self) -> Array:
-        return self.rows.design * self.slopes()[:, None]
+        return self.rows.design * (self.surface.weights * self._at_origin[1])[:, None]
 
     def support(self) -> Array:
-        return self.rows.design * np.sqrt(self._row_information())[:, None]
+        return self.rows.design * np.sqrt(self._row_information)[:, None]
 
-    def within(self, directions: Array) -> tuple["Calculus", Array | slice]:
-        rows = self.support() @ directions
-        touched = np.flatnonzero(np.abs(rows).max(axis=1) > 1e-7)
-        return _FixedRows(rows[touched]), touched
+    @cached_property
+    def _at_origin(self) -> list[Array]:
+        return self._row_derivatives(self.rows.linear)
 
-    def slopes(self) -> Array:
-        """Each row's weighted slope at δ = 0."""
-        return self.surface.weights * self.row_derivatives(self.rows.linear[None])[1][0]
-
-    def row_derivatives(self, linear: Array) -> list[Array]:
-        """Each row's loss and its first two derivatives, at linear predictors (B, n)."""
+    def _row_derivatives(self, linear: Array) -> list[Array]:
+        """Each row's loss and its first two derivatives, at linear predictors (..., n)."""
         response = np.broadcast_to(self.rows.response, linear.shape).ravel()
         loss = _Loss(self.rows.family, float(self.surface.eta))
-        flat = in_blocks(lambda *b: _row_derivatives(loss, *b), 2**13, linear.ravel(), response)
+        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
         return [part.reshape(linear.shape) for part in flat]
 
+    @cached_property
     def _row_information(self) -> Array:
-        curvatures = self.row_derivatives(self.rows.linear[None])[2][0]
+        curvatures = self._at_origin[2]
         if not self.rows.family.can_diverge:  # a row in Huber's tails still identifies its terms
             curvatures = np.full_like(curvatures, max(curvatures.mean(), 0.01))
         return self.surface.weights * curvatures
 
 
-class _FixedRows(Calculus):
-    def __init__(self, rows: Array) -> None:
-        self._gram = Gram(rows)
-
-    def information(self, weights: Array) -> Array:
-        return self._gram(weights)
-
-
 def calculus_of(surface: Surface) -> Calculus:
     """The quickest calculus that suits the surface."""
-    plain = isinstance(surface.rows, LinearRows) and surface.penalty is None
-    return LinearCalculus(surface) if plain else Calculus(surface)
+    if surface.penalty is not None or not isinstance(surface.rows, SeparateRows):
+        return Calculus(surface)
+    return LinearCalculus(surface) if isinstance(surface.rows, LinearRows) else RowCalculus(surface)
 
 
 @pytree("family")
@@ -125,7 +149,7 @@ class _Loss:
 
 
 @compiled
-def _row_derivatives(loss: _Loss, linear: Any, response: Any) -> Any:
+def _loss_derivatives(loss: _Loss, linear: Any, response: Any) -> Any:
     def with_slopes(at: Any) -> Any:
         return jax.jvp(lambda x: loss.family.loss(x, response, loss.eta), (at,), (ones,))
 

@@ -41,6 +41,7 @@ def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, 
     value, gradient, hessian = map(np.array, calculus.derivatives(delta, weights))
     damping, least = np.full((2, len(delta)), _LEAST_DAMPING)
     previous, converged = np.full(len(delta), np.inf), np.zeros(len(delta), bool)
+    leap_below = np.full(len(delta), 0.1)
     active = np.flatnonzero(_finite(value, gradient, hessian))
     for _ in range(_MAX_ITERATIONS):
         if not len(active):
@@ -54,7 +55,8 @@ def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, 
         converged[active[done]] = True
         polish = done & (length < 1e-4)  # a longer step is noise along a flat direction
         delta[active[polish]] += step[polish]
-        previous[active] = np.where(definite, decrement, np.inf)
+        steady = np.abs(decrement / previous[active] - np.exp(-1)) < 0.08
+        previous[active] = np.where(definite & (decrement > 0), decrement, np.inf)
 
         damping[active[small]] = least[active[small]]
         if len(indefinite := active[~definite]):
@@ -64,7 +66,9 @@ def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, 
 
         moving = definite & ~small
         if len(trying := active[moving]):
-            trial = delta[trying] + step[moving]
+            # On the way to infinity each step cuts the decrement by e, so forty are taken at once.
+            leaping = steady[moving] & (decrement[moving] < leap_below[trying])
+            trial = delta[trying] + step[moving] * np.where(leaping, 40, 1)[:, None]
             found = calculus.derivatives(trial, weights[trying])
             rounding = 1e-13 * (np.abs(value[trying]) + 1e3)
             better = _finite(*found) & (found[0] <= value[trying] + rounding)
@@ -77,7 +81,8 @@ def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, 
                 np.linalg.norm(gradient[trying], axis=1) / reach,
             )
             softer = np.maximum(damping[trying] / 10, least[trying])
-            damping[trying] = np.where(better, softer, harder)
+            damping[trying] = np.where(better | leaping, softer, harder)
+            leap_below[trying[leaping]] = decrement[moving][leaping] / 20
         active = active[~done]
     return delta, hessian, converged
 
@@ -92,17 +97,21 @@ def _flat_directions(delta: Array, hessians: Array, information: Array, can_dive
     Those that were flat at the full-data fit too are undetermined. The others became flat on the
     way, so the fit is running off along them.
     """
-    flat = _null_projector(hessians)
-    undetermined = _null_projector(flat @ information @ flat + np.eye(delta.shape[1]) - flat)
-    diverging = (flat - undetermined) * can_diverge
-    generic = generic_vectors(1, delta.shape[1])[0]
-    drift = np.einsum("bij,bj->bi", diverging, delta)
-    directions = np.stack([undetermined @ generic, drift, diverging @ generic], axis=1)
-    ranks = np.trace(np.stack([undetermined, diverging, diverging], axis=1), axis1=2, axis2=3)
-    lengths = np.linalg.norm(directions, axis=2) + 1e-300
-    return directions * ((ranks > 0.5) / lengths)[:, :, None]
+    flat = _null_basis(hessians)
+    padding = np.eye(flat.shape[2]) - flat.mT @ flat
+    undetermined = flat @ _null_basis(flat.mT @ information @ flat + padding)
+    generic = np.broadcast_to(generic_vectors(1, delta.shape[1]), delta.shape)
+    vectors = np.stack([generic, delta, generic], axis=1)
+    directions = vectors @ undetermined @ undetermined.mT
+    directions[:, 1:] = (vectors @ flat @ flat.mT - directions)[:, 1:]
+    n_flat, n_undetermined = (np.sum(basis**2, axis=(1, 2)) for basis in (flat, undetermined))
+    n_diverging = (n_flat - n_undetermined) * can_diverge
+    exist = np.column_stack([n_undetermined, n_diverging, n_diverging]) > 0.5
+    return directions * (exist / (np.linalg.norm(directions, axis=2) + 1e-300))[:, :, None]
 
 
-def _null_projector(matrices: Array) -> Array:
+def _null_basis(matrices: Array) -> Array:
+    """(B, p, k) orthonormal null vectors, with zero columns where a matrix has fewer than k."""
     values, vectors = np.linalg.eigh(matrices)
-    return (vectors * (np.abs(values) < 2 * _FLAT)[:, None, :]) @ vectors.transpose(0, 2, 1)
+    null = np.abs(values) < 2 * _FLAT
+    return (vectors * null[:, None, :])[:, :, null.any(axis=0)]

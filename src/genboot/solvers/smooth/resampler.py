@@ -12,6 +12,7 @@ from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.anchor import Anchor
 from genboot.solvers.smooth.calculus import calculus_of
 from genboot.solvers.smooth.newton import newton
+from genboot.solvers.smooth.normal_equations import NormalEquations
 from genboot.solvers.smooth.sweeps import sweep
 from genboot.solvers.xla import Resident, cast, in_blocks
 from genboot.weights.sampler import Sampler
@@ -29,6 +30,10 @@ class Sweeper:
         self.calculus, self.can_diverge = anchor.calculus, can_diverge
         self.narrowest = anchor.narrowest
         self.size = block_size(len(anchor.surface.weights))
+        self.crowded = len(anchor.covariance) > 0.01 * sampler.units.count
+        self.equations = NormalEquations.if_suited(self.calculus)
+        if self.equations:
+            return
         self.dtype = np.float32 if single_precision_suffices(anchor) else np.float64
         self.resident = Resident(cast(anchor.surface, self.dtype))
 
@@ -43,40 +48,47 @@ class Sweeper:
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
         """Solve for weights (B, n), from δ (p,) if given, to `tolerance` standard errors."""
-        p = self.calculus.surface.basis.shape[1]
-        if self.narrowest < 0.01:  # some term hardly varies, so only Newton is precise enough
-            return newton(self.calculus, weights, np.zeros((len(weights), p)), self.can_diverge)
-
-        start, root = self._setting_out(weights, start, p)
+        count, p = len(weights), self.calculus.surface.basis.shape[1]
         tolerance *= min(self.narrowest, 1)
+        if self.narrowest < 0.01:  # some term hardly varies, so only Newton is precise enough
+            delta, settled = np.zeros((count, p)), np.zeros(count, bool)
+        elif self.equations:
+            delta, settled = self.equations(weights, tolerance)
+        else:
+            delta, settled = self._sweep(weights, *self._setting_out(weights, start, p), tolerance)
+        if settled.all():
+            return Solutions.solved(delta[:, None])
+        rest = newton(self.calculus, weights[~settled], delta[~settled], self.can_diverge)
+        status = np.full((count, 1), Status.SOLVED, np.int8)
+        delta[~settled], status[~settled] = rest.coefficients[:, 0], rest.status
+        return Solutions(delta[:, None], status, rest.directions)
+
+    def _sweep(
+        self, weights: Array, start: Array, root: Array, tolerance: float
+    ) -> tuple[Array, Array]:
         # With many terms, no one of them takes the whole length of an error.
-        margin = 0.1 if self.screen else 0.4 if p < 10 else 1.0
+        margin = 0.1 if self.screen else 0.4 if len(start) < 10 else 1.0
         settings = cast((start, root, margin * tolerance), self.dtype)
-        delta, residual = in_blocks(
+        delta, residual, settled = in_blocks(
             lambda block: sweep(self.resident.tree, block, *settings),
             self.size,
             weights.astype(np.float32, copy=False),
         )
-        settled = np.isfinite(residual)
-        delta = np.where(settled[:, None], delta, 0).astype(float)
         if self.screen is not None:
-            calculus, rows = self.screen
+            information, rows = self.screen
             needed = np.maximum(residual / tolerance, _LEAST_INFORMATION)
-            settled &= exceeds(calculus.information(weights[:, rows]), needed)
-        if settled.all():
-            return Solutions.solved(delta[:, None])
-        rest = newton(self.calculus, weights[~settled], delta[~settled], self.can_diverge)
-        status = np.full((len(delta), 1), Status.SOLVED, np.int8)
-        delta[~settled], status[~settled] = rest.coefficients[:, 0], rest.status
-        return Solutions(delta[:, None], status, rest.directions)
+            settled = settled & exceeds(information(weights[:, rows]), needed)
+        # Newton carries on from where the sweeps got to, unless they went wild.
+        return np.where(residual[:, None] < 1, delta, 0).astype(float), settled
 
     def _setting_out(self, weights: Array, start: Array | None, p: int) -> tuple[Array, Array]:
         """Where the sweeps start, and the inverse root of the Hessian that they assume.
 
-        The inner resamples of one outer replicate share its fit and its Hessian. A start with
-        little curvature is not used: its small gradients would pass for convergence.
+        The inner resamples of one outer replicate share its fit and its Hessian, which is worth
+        working out only where the terms are many for the rows. A start with little
+        curvature is not used: its small gradients would pass for convergence.
         """
-        if start is not None and len(weights) >= 4 * p:
+        if start is not None and self.crowded and len(weights) >= 4 * p:
             mean = weights[: 8 * p].mean(axis=0, keepdims=True)
             hessian = self.calculus.derivatives(start[None], mean)[2]
             if exceeds(hessian, 0.05)[0]:

@@ -36,12 +36,12 @@ class _State(NamedTuple):
     gradient: Any
     older: _Pair
     curvature: Any  # the least seen; 0 once a replicate has settled or been given up
-    residual: Any
+    settled: Any
 
 
 @compiled
 def sweep(surface: Surface, weights: Any, start: Any, root: Any, tolerance: Any) -> Any:
-    """Return δ (B, p), and each replicate's last gradient's length: infinite unless it settled.
+    """Return δ (B, p), and each replicate's last gradient's length, and whether it settled.
 
     All set out from `start` (p,). `root` is the symmetric inverse root of the Hessian to assume,
     and steps are taken in the coordinates that it whitens.
@@ -72,8 +72,7 @@ def sweep(surface: Surface, weights: Any, start: Any, root: Any, tolerance: Any)
         curvature = jnp.minimum(state.curvature, along)
         sound = curvature > _LEAST_CURVATURE
         # The distance left is at most the gradient over the least curvature.
-        residual = jnp.sqrt(dot(gradient, gradient))
-        settled = sound & (residual <= tolerance * curvature)
+        settled = sound & (dot(gradient, gradient) <= (tolerance * curvature) ** 2)
         move = jnp.where(sound, -inverse_hessian(gradient, newer, state.older), 0)
         return _State(
             state.sweep + 1,
@@ -82,7 +81,7 @@ def sweep(surface: Surface, weights: Any, start: Any, root: Any, tolerance: Any)
             gradient,
             newer,
             jnp.where(sound & ~settled, curvature, 0),
-            jnp.where(settled, residual, state.residual),
+            state.settled | settled,
         )
 
     zeros = jnp.zeros((len(start), len(weights)), start.dtype)
@@ -90,9 +89,9 @@ def sweep(surface: Surface, weights: Any, start: Any, root: Any, tolerance: Any)
     final = jax.lax.while_loop(
         lambda state: (state.curvature.max() > 0) & (state.sweep < _MAX_SWEEPS),
         advance,
-        _State(0, zeros, zeros, zeros, nothing, zeros[0] + 1, zeros[0] + jnp.inf),
+        _State(0, zeros, zeros, zeros, nothing, zeros[0] + 1, zeros[0] > 0),
     )
-    return delta(final.position), final.residual
+    return delta(final.position), jnp.sqrt(dot(final.gradient, final.gradient)), final.settled
 
 
 def _gradient_function(surface: Surface, weights: Any) -> Callable[[Any], Any]:

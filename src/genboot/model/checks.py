@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
+from genboot.blas import blas_threads_for
 from genboot.errors import GenbootError, listed
 from genboot.families import Cox, CustomLoss, Family
 from genboot.limits import require_room
@@ -93,7 +94,8 @@ def terms_kept(
         design = table.design if free.all() else table.design[:, free]
         if isinstance(family, Cox):
             design = centred_within(design, baselines)
-        kept[free] = independent_columns(design, weights)
+        with blas_threads_for(*design.shape):
+            kept[free] = independent_columns(design, weights)
     if not kept.any():
         raise GenbootError("The model has no terms to estimate: none of its columns varies.")
     return kept

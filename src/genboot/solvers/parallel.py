@@ -1,15 +1,15 @@
 """The one block runner: threads by default, or whichever joblib backend the user has set."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
-from threading import Condition, Lock
+from functools import partial
+from threading import Condition
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
 from genboot.report.progress import progress_bar
 
@@ -20,10 +20,10 @@ _TASK_SECONDS = 0.05  # long enough to hide joblib's overhead, short enough for 
 _NOT_WORTH_THREADS = 0.01
 
 
-def block_size(n_rows: int) -> int:
-    """Replicates to a block: enough to hide the cost of a call, few enough to stay in cache."""
-    size = 1 << (2**17 // n_rows or 1).bit_length()
-    return min(max(size, 64 if n_rows <= 2**15 else 16), 2048)
+def block_size(n_rows: int, weights: int = 2**18) -> int:
+    """Replicates to a block of about so many weights, but never too few to fill vector registers."""
+    size = 1 << (weights // n_rows or 1).bit_length()
+    return min(max(size, 64 if n_rows <= 2**15 else 32 if n_rows <= 2**18 else 16), 2048)
 
 
 def split(indices: range, size: int) -> list[range]:
@@ -56,7 +56,8 @@ def run_blocks(
     backend = get_active_backend(prefer="threads")[0]
     configured = get_active_backend()[1]  # with a preference, joblib would answer 1 for "not set"
     threads = local or getattr(backend, "uses_threads", False)
-    workers = n_jobs or configured or -1
+    # One thread more than there are cores keeps them busy while others wait on XLA's own threads.
+    workers = n_jobs or configured or (cpu_count() + 1 if threads else -1)
     if threads and (len(blocks) == 1 or seconds * len(blocks) < _NOT_WORTH_THREADS):
         workers = 1
     balanced = -(-len(blocks) // (8 * effective_n_jobs(workers)))
@@ -78,7 +79,7 @@ def run_blocks(
         batch_size=1,
         pre_dispatch="4*n_jobs",
     )
-    with progress_bar(len(blocks), description, progress) as advance, _one_blas_thread():
+    with progress_bar(len(blocks), description, progress) as advance, one_blas_thread():
         try:
             for results in parallel(delayed(_run)(shared, task) for task in tasks):
                 advance(len(results))
@@ -115,34 +116,5 @@ class _Gate:
 
 
 def _run(job: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
-    with _one_blas_thread():
+    with one_blas_thread():
         return [job(block) for block in blocks]
-
-
-_blas_lock = Lock()
-_blas_users = 0
-_blas_limit: Any = None
-
-
-@cache
-def _blas_controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """Our threads already fill the cores. The limit is process-wide, so the last user lifts it."""
-    global _blas_users, _blas_limit
-    with _blas_lock:
-        if not _blas_users:
-            _blas_limit = _blas_controller().limit(limits=1, user_api="blas")
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if not _blas_users:
-                _blas_limit.restore_original_limits()

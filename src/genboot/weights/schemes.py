@@ -65,9 +65,11 @@ class Multinomial(Scheme):
         fewer = int(units.stratified)
         if totals.sum() <= 16 * units.count:
             counts = np.empty((size, units.count), np.float32)
-            draw_counts(
-                np.uint64(rng.bit_generator.random_raw()), present, units.bounds, fewer, counts
-            )
+            pool = np.zeros(0, np.uint32)
+            if present is not units.copies or units.repeated:
+                pool = np.arange(units.count, dtype=np.uint32).repeat(present)
+            ends = np.concatenate([[0], totals.cumsum()])
+            draw_counts(np.uint64(rng.bit_generator.random_raw()), pool, ends, fewer, counts)
         else:  # large frequencies: the cost follows the table, not the individuals
             counts = np.hstack(
                 [

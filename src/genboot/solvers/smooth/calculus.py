@@ -54,7 +54,7 @@ class Calculus:
         return self.scores()
 
     def within(self, directions: Array) -> Screen:
-        """`information` along these directions (p, d) alone, and the rows whose weights it reads."""
+        """`information` along these directions (p, d), and the rows whose weights it reads."""
         narrowed = Calculus(self.surface.moved(np.zeros(len(directions)), directions))
         return narrowed.information, slice(None)
 

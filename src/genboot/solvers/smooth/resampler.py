@@ -29,7 +29,7 @@ class Sweeper:
     def __init__(self, anchor: Anchor, sampler: Sampler, can_diverge: bool) -> None:
         self.calculus, self.can_diverge = anchor.calculus, can_diverge
         self.narrowest = anchor.narrowest
-        self.size = block_size(len(anchor.surface.weights))
+        self.size = block_size(len(anchor.surface.weights), 2**16)  # small enough to stay in cache
         self.crowded = len(anchor.covariance) > 0.01 * sampler.units.count
         self.equations = NormalEquations.if_suited(self.calculus)
         if self.equations:
@@ -67,7 +67,7 @@ class Sweeper:
         self, weights: Array, start: Array, root: Array, tolerance: float
     ) -> tuple[Array, Array]:
         # With many terms, no one of them takes the whole length of an error.
-        margin = 0.1 if self.screen else 0.4 if len(start) < 10 else 1.0
+        margin = 0.1 if self.screen else 0.4 if len(start) < 10 else 1.5
         settings = cast((start, root, margin * tolerance), self.dtype)
         delta, residual, settled = in_blocks(
             lambda block: sweep(self.resident.tree, block, *settings),

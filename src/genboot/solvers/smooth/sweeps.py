@@ -64,7 +64,9 @@ def sweep(surface: Surface, weights: Any, start: Any, root: Any, tolerance: Any)
         return start + position.T @ root
 
     def advance(state: _State) -> _State:
-        gradient = root @ gradient_at(delta(state.position)).T
+        # Left to itself, XLA would transpose the large operands in place of these small ones.
+        barrier = jax.lax.optimization_barrier
+        gradient = root @ barrier(gradient_at(barrier(delta(state.position)))).T
         change, begun = gradient - state.gradient, state.sweep > 0
         product = dot(state.move, change)
         newer = _Pair(state.move, change, jnp.where(begun, 1 / product, 0))

@@ -103,7 +103,7 @@ def test_a_failed_audit_warns_with_its_figures():
 @pytest.fixture
 def free_generator(monkeypatch):
     """Make "auto" believe that the generator is always the faster."""
-    monkeypatch.setattr("genboot.procedures.engine._QUICKEST_GENERATOR", 0)
+    monkeypatch.setattr("genboot.solvers.exact.ExactSolver.quickest_generator", 0)
     monkeypatch.setattr(SmoothBlueprint, "seconds", lambda self, count: 1e-12 * count)
 
 

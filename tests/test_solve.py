@@ -173,3 +173,12 @@ def test_no_global_state_changes():
     gb.bootstrap(model_of("binomial"), 50)
     assert jax.numpy.ones(1).dtype == np.float32
     np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+def test_very_large_data_takes_a_pilot_fit_and_no_second_copy():
+    X, y = regression("poisson", n=420_000, p=20)
+    model = gb.Model.from_arrays(X, y, "poisson")
+    result = gb.bootstrap(model, 16, method="exact", rng=0)
+    score = (y - np.exp(model.design() @ result.estimate)) @ model.design()
+    assert np.abs(score * result.standard_error).max() < 1e-6
+    assert_draws_exact(result, model, count=2)

@@ -1,6 +1,7 @@
 """A trained generator."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -50,10 +51,24 @@ class Generator:
     def trained(cls, blueprint: Blueprint, architecture: str, schedule: Schedule) -> "Generator":
         """Train a new network, and audit it."""
         rng = random_stream(blueprint.demand.sampler.seed, Stream.NETWORK)
-        network, task = Network.initial(architecture, blueprint, rng), Resident(blueprint.task)
-        network, history = fit_network(blueprint, task, network, schedule)
-        audit = Check(blueprint, blueprint.demand, Stream.AUDIT)(network, task)
-        return cls(blueprint, task, network, history, audit)
+        network = Network.initial(architecture, blueprint, rng)
+
+        def prepare() -> Resident[Task]:
+            task, grid = Resident(blueprint.task), blueprint.demand.grid[:1]
+            NetworkSolver(network, task, blueprint, grid).solve(
+                np.ones((1, blueprint.n_inputs)), grid
+            )
+            return task
+
+        # Compiling takes one core, so the network's is done beside the exact solver's.
+        blueprint.exact.fit(blueprint.demand.grid[0])
+        with ThreadPoolExecutor(1) as background:
+            prepared = background.submit(prepare)
+            audit = Check(blueprint, blueprint.demand, Stream.AUDIT)
+        trained, history = fit_network(blueprint, prepared.result(), network, schedule)
+        return cls(
+            blueprint, prepared.result(), trained, history, audit(trained, prepared.result())
+        )
 
     @property
     def model(self) -> Model:

@@ -129,7 +129,7 @@ def _hessians(surface: Surface, rows: Array, weights: Array, deltas: Array) -> A
 
     def of_block(block: Array, *rest: Array) -> Array:
         assert isinstance(surface.rows, SeparateRows)
-        taken = surface.rows.taken(lambda column: column.take(block, axis=0))
+        taken = surface.rows.taken(lambda column: column[block])
         return _run_hessians(*cast((taken, *rest, surface.eta), np.float32))
 
     return in_blocks(of_block, -(-_POOLED_ROWS // rows.shape[1]), rows, weights, deltas)

@@ -182,6 +182,15 @@ class Model:
             return changed
         return self._from(self.source, self._options | changes)
 
+    def thinned(self, stride: int) -> "Model":
+        """Every so many rows, unchecked and with no sampling design: enough for a rough fit."""
+        names = ("rows", "response", "offset", "weights", "baselines", "_design")
+        arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
+        thin = copy.copy(self)
+        vars(thin).update({name: value[::stride] for name, value in arrays.items()})
+        vars(thin).update(units=Units.build(len(thin.rows)))
+        return thin
+
     def row_weights(self, weights: Any) -> Array:
         """Check weights (..., n) given for the rows kept, or for all the rows of the data."""
         try:

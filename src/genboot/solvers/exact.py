@@ -95,9 +95,8 @@ class ExactSolver(ABC):
         for mask in model.family.outcomes(model.response) or [np.array(True)]:
             present = (model.weights > 0) * mask * 1.0
             if stride > 1:
-                of_row = None if units.of_row is None else units.of_row[::stride]
-                sample = Units.build(len(present[::stride]), of_row)
-                if not _can_lose_rank(design[::stride], present[::stride], sample, kept_share):
+                sample = design[::stride], present[::stride], units.thinned(stride)
+                if not _can_lose_rank(*sample, kept_share):
                     continue
             if _can_lose_rank(design, present, units, kept_share):
                 return True

@@ -33,7 +33,7 @@ def fragile_directions(
     p = rows.shape[1]
     if units.count < 4 / kept_share:
         return np.eye(p)
-    if _broadly_supported(rows, units, 4 / kept_share):
+    if broadly_supported(rows, units, 4 / kept_share):
         return np.zeros((p, 0))
     rng, lost = np.random.default_rng(0), np.zeros((p, p))
     step = int(np.clip(2**22 // max(len(rows), p * p), 1, _TRIALS))
@@ -49,7 +49,7 @@ def fragile_directions(
     return vectors[:, values > 1e-8]
 
 
-def _broadly_supported(rows: Array, units: Units, least: float) -> bool:
+def broadly_supported(rows: Array, units: Units, least: float) -> bool:
     """Whether every direction surely rests on `least` units.
 
     One that rests on k units gives some unit a leverage of 1/k or more. So it is enough that the

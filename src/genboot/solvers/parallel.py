@@ -21,9 +21,10 @@ _NOT_WORTH_THREADS = 0.01
 
 
 def block_size(n_rows: int, weights: int = 2**18) -> int:
-    """Replicates to a block of about so many weights, but never too few to fill vector registers."""
+    """Replicates to a block of about so many weights, but enough to fill vector registers."""
     size = 1 << (weights // n_rows or 1).bit_length()
-    return min(max(size, 64 if n_rows <= 2**15 else 32 if n_rows <= 2**18 else 16), 2048)
+    least = min(64, max(16, 1 << (2**22 // n_rows).bit_length()))
+    return min(max(size, least), 2048)
 
 
 def split(indices: range, size: int) -> list[range]:

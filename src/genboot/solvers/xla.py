@@ -62,8 +62,8 @@ def cast(tree: Tree, dtype: type) -> Tree:
     """Convert the floating-point leaves of a pytree."""
 
     def convert(leaf: Any) -> Any:
-        leaf = np.asarray(leaf)
-        return leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
+        floating = np.dtype(getattr(leaf, "dtype", type(leaf))).kind == "f"
+        return np.asarray(leaf, dtype if floating else None)
 
     with np.errstate(over="ignore"):
         return jax.tree.map(convert, tree)
@@ -77,7 +77,7 @@ class Resident(Generic[Tree]):
 
     def __init__(self, tree: Tree) -> None:
         with settings():
-            self.tree: Tree = jax.device_put(tree)
+            self.tree: Tree = jax.device_put(tree, may_alias=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Resident, (jax.tree.map(np.asarray, self.tree),)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from genboot.arrays import Array
+from genboot.arrays import Array, aligned_empty
 from genboot.errors import GenbootError, listed
 from genboot.weights.schemes import SCHEMES, Scheme
 from genboot.weights.units import Units
@@ -136,7 +136,7 @@ class Sampler:
         key: tuple[int, ...],
         draw: Callable[[np.random.Generator, int], Array],
     ) -> Array:
-        weights = _aligned_empty(len(indices), self.units.count)
+        weights = aligned_empty((len(indices), self.units.count), np.float32)
         numbers, places = np.divmod(indices, batch)
         changes = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
         for first, last in zip([0, *changes], [*changes, len(indices)], strict=True):
@@ -154,10 +154,3 @@ class Sampler:
         if self.stream == Stream.DRAWS:
             return indices
         return 3 * (indices % (available // 3)) + self.stream - 1
-
-
-def _aligned_empty(rows: int, columns: int) -> Array:
-    """JAX reads an array in place only if it starts on a 64-byte boundary."""
-    spare = np.empty(rows * columns + 16, np.float32)
-    skip = -spare.ctypes.data % 64 // 4
-    return spare[skip : skip + rows * columns].reshape(rows, columns)

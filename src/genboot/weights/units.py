@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from genboot.arrays import Array
+from genboot.arrays import Array, aligned_empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Units:
             within = np.arange(n_rows) if cluster is None else cluster
             layer = np.zeros(n_rows, np.int64) if strata is None else strata.astype(np.int64)
             span = int(within.max()) + 1
-            keys, of_row = np.unique(layer * span + within, return_inverse=True)
+            of_row, keys = pd.factorize(layer * span + within, sort=True)
             bounds = np.flatnonzero(np.diff(keys // span, prepend=-1, append=-1))
         copies = np.ones(bounds[-1], np.int64)
         if frequencies is not None and cluster is None:
@@ -74,7 +75,10 @@ class Units:
 
     def expand(self, weights: Array) -> Array:
         """Turn weights (B, U) for units into weights (B, n) for rows."""
-        return weights if self.of_row is None else np.take(weights, self.of_row, axis=-1)
+        if self.of_row is None:
+            return weights
+        rows = aligned_empty((*weights.shape[:-1], len(self.of_row)), weights.dtype)
+        return np.take(weights, self.of_row, axis=-1, out=rows, mode="wrap")  # "raise" would buffer
 
     def collect(self, values: Array) -> Array:
         """Sum values (n, q) over the rows of each unit."""
@@ -104,6 +108,11 @@ class Units:
         if self.repeated or self.stratified:
             scaled *= np.sqrt(self.copies * self.inflation)[:, None]
         return scaled.T @ scaled
+
+    def thinned(self, stride: int) -> "Units":
+        """The units of every so many rows, without their strata."""
+        rows = self.expand(np.arange(self.count))[::stride]
+        return Units.build(len(rows), None if self.of_row is None else rows)
 
     def grouped(self, group_of_unit: Array) -> "Units":
         """Merge units into groups, which must not mix strata."""

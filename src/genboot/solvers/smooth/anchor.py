@@ -53,7 +53,7 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
     """Fit the full data, from scratch or from another grid value's surface."""
     ones, origin = np.ones((1, len(model.rows)), np.float32), np.zeros((1, len(model.terms)))
     if near is None:
-        anchor = _whitened(model, _rough_surface(model, eta, lam))
+        anchor = _piloted(model, eta, lam) or _whitened(model, _rough_surface(model, eta, lam))
     else:
         anchor = _whitened(model, near.at(eta if near.penalty is None else lam))
     custom = isinstance(model.family, CustomLoss)
@@ -64,7 +64,7 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
             _refuse_if_truly_flat(model, anchor, delta, solution.directions[0])
         elif status == Status.PARTIAL:
             _refuse(model, anchor.surface.basis, solution.directions[0])
-        if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
+        if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6 and anchor.covariance.size:
             return anchor
         surface = anchor.surface.moved(delta)
         del anchor  # large data has room for only so many copies
@@ -76,6 +76,21 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
         "The fit to the full data did not converge. Check for extreme values; for a custom loss, "
         "check that it is smooth and bounded below, and try another init."
     )
+
+
+def _piloted(model: Model, eta: float, lam: float) -> Anchor | None:
+    """On large data, a start and a whitening from a sample of the rows. It has no covariance."""
+    stride = len(model.rows) // max(2**14, 100 * len(model.terms))
+    if stride < 4 or isinstance(model.family, CustomLoss):
+        return None
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            pilot = find_anchor(model.thinned(stride), eta, lam).surface
+    except (GenbootError, np.linalg.LinAlgError, FloatingPointError):  # it missed a rare level
+        return None
+    scale = stride * pilot.weights.sum()
+    surface = Surface.of(model, eta, lam).moved(pilot.centre, pilot.basis / np.sqrt(stride), scale)
+    return Anchor(calculus_of(surface), np.zeros(0))
 
 
 def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
@@ -99,7 +114,7 @@ def _rough_surface(model: Model, eta: float, lam: float) -> Surface:
     if not isinstance(model.family, LinearFamily):
         return surface
     goal = model.family.start(model.response) - (0 if model.offset is None else model.offset)
-    return surface.moved((weights * goal) @ surface.rows.design)  # type: ignore[attr-defined]
+    return surface.moved((weights * goal) @ model.design() @ surface.basis)
 
 
 def _descended(surface: Surface, start: Array) -> Array:

@@ -1,8 +1,8 @@
 """A surface's values, gradients, Hessians and row scores, in float64. All come from JAX."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import jax
@@ -12,10 +12,14 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.families import LinearFamily
 from genboot.solvers.exact import generic_vectors
+from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import Gram, inverse_root
 from genboot.solvers.smooth.rows import LinearRows, SeparateRows
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import Resident, compiled, in_blocks, pytree
+from genboot.weights.units import Units
+
+_CHUNK = 2**15
 
 Screen = tuple[Callable[[Array], Array], Array | slice]
 
@@ -49,9 +53,17 @@ class Calculus:
         """(n, p): the gradient's derivative in each row's resampling weight, at δ = 0."""
         return np.array(_scores(self._resident.tree))
 
-    def support(self) -> Array:
-        """(n, p) rows whose leverages show how widely each direction is supported."""
-        return self.scores()
+    def support(self, stride: int = 1) -> Array:
+        """Every so many of the rows (n, p) whose leverages show how widely a direction is held."""
+        return self.scores()[::stride]
+
+    def fragile(self, units: Units, kept_share: float) -> Array:
+        """As `fragile_directions`. What a sample of the rows supports, they all do."""
+        if (stride := len(self.surface.weights) // 2**15) > 1:
+            sample = self.support(stride) * np.sqrt(stride)
+            if broadly_supported(sample, units.thinned(stride), 4 / kept_share):
+                return np.zeros((sample.shape[1], 0))
+        return fragile_directions(self.information, self.support(), units, kept_share)
 
     def within(self, directions: Array) -> Screen:
         """`information` along these directions (p, d), and the rows whose weights it reads."""
@@ -68,8 +80,8 @@ class RowCalculus(Calculus):
     def information(self, weights: Array) -> Array:
         return self._support_gram(weights)
 
-    def support(self) -> Array:
-        return self._support_gram.rows
+    def support(self, stride: int = 1) -> Array:
+        return self._support_gram.rows[::stride]
 
     def within(self, directions: Array) -> Screen:
         rows = self.support() @ directions
@@ -89,49 +101,60 @@ class RowCalculus(Calculus):
 class LinearCalculus(RowCalculus):
     """For unpenalised linear predictors: JAX differentiates each row's loss, and BLAS sums.
 
-    That is quicker, and its one compilation per family serves every shape of data.
+    That is quicker, and a family's compilation serves every shape of data.
     """
 
     def __init__(self, surface: Surface) -> None:
         assert isinstance(surface.rows, LinearRows)
         self.surface, self.rows = surface, surface.rows
-        self._gram = Gram(self.rows.design)
+        # Chunks keep large data's temporaries in cache, and out of the process's memory.
+        self._chunks = [np.s_[i : i + _CHUNK] for i in range(0, len(surface.weights), _CHUNK)]
+        self._whole = Gram(self.rows.design) if len(self._chunks) == 1 else None
 
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
-        weights = self.surface.normalised(weights.astype(float))
+        weights, sums = self.surface.normalised(weights.astype(float, copy=False)), []
         with np.errstate(all="ignore"):  # a step too far overflows, and is then rejected
-            parts = self._at_origin
-            if delta.any():
-                parts = self._row_derivatives(self.rows.linear + delta @ self.rows.design.T)
-            losses, slopes, curvatures = (np.where(weights > 0, weights * v, 0) for v in parts)
-            return losses.sum(axis=1), slopes @ self.rows.design, self._gram(curvatures)
+            for chunk, gram in self._grams():
+                parts = self._row_derivatives(chunk, self.rows.linear[chunk] + delta @ gram.rows.T)
+                losses, slopes, curvatures = (weights[:, chunk] * part for part in parts)
+                if not np.isfinite(losses.sum()):  # an absent row may overflow, and must not count
+                    for terms in (losses, slopes, curvatures):
+                        terms[weights[:, chunk] == 0] = 0
+                sums.append((losses.sum(axis=1), slopes @ gram.rows, gram(curvatures)))
+            values, gradients, hessians = (reduce(np.add, part) for part in zip(*sums, strict=True))
+        return values, gradients, hessians
 
     def information(self, weights: Array) -> Array:
-        return self._gram(weights * self._row_information)
+        parts = (gram(weights[:, rows] * self._at_origin[1, rows]) for rows, gram in self._grams())
+        return reduce(np.add, parts)
 
     def scores(self) -> Array:
-        return self.rows.design * (self.surface.weights * self._at_origin[1])[:, None]
+        return self.rows.design * self._at_origin[0, :, None]
 
-    def support(self) -> Array:
-        return self.rows.design * np.sqrt(self._row_information)[:, None]
+    def support(self, stride: int = 1) -> Array:
+        return self.rows.design[::stride] * np.sqrt(self._at_origin[1, ::stride, None])
 
-    @cached_property
-    def _at_origin(self) -> list[Array]:
-        return self._row_derivatives(self.rows.linear)
-
-    def _row_derivatives(self, linear: Array) -> list[Array]:
-        """Each row's loss and its first two derivatives, at linear predictors (..., n)."""
-        response = np.broadcast_to(self.rows.response, linear.shape).ravel()
-        loss = _Loss(self.rows.family, float(self.surface.eta))
-        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
-        return [part.reshape(linear.shape) for part in flat]
+    def _grams(self) -> Iterator[tuple[slice, Gram]]:
+        return ((chunk, self._whole or Gram(self.rows.design[chunk])) for chunk in self._chunks)
 
     @cached_property
-    def _row_information(self) -> Array:
-        curvatures = self._at_origin[2]
+    def _at_origin(self) -> Array:
+        """(2, n) each row's weighted slope and information."""
+        values = np.empty((2, len(self.rows.linear)))
+        for chunk in self._chunks:
+            values[:, chunk] = self._row_derivatives(chunk, self.rows.linear[chunk])[1:]
         if not self.rows.family.can_diverge:  # a row in Huber's tails still identifies its terms
-            curvatures = np.full_like(curvatures, max(curvatures.mean(), 0.01))
-        return self.surface.weights * curvatures
+            values[1] = max(values[1].mean(), 0.01)
+        values *= self.surface.weights
+        return values
+
+    def _row_derivatives(self, chunk: slice, linear: Array) -> list[Array]:
+        """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
+        response = np.broadcast_to(self.rows.response[chunk], linear.shape).ravel()
+        loss = _Loss(self.rows.family, float(self.surface.eta))
+        size = _CHUNK if len(self._chunks) > 8 else 2**13
+        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), size, linear.ravel(), response)
+        return [part.reshape(linear.shape) for part in flat]
 
 
 def calculus_of(surface: Surface) -> Calculus:

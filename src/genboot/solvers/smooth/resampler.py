@@ -5,7 +5,6 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.exact import generic_vectors
-from genboot.solvers.fragility import fragile_directions
 from genboot.solvers.interface import Solutions, Status
 from genboot.solvers.matrices import exceeds, inverse_root
 from genboot.solvers.parallel import block_size
@@ -15,7 +14,7 @@ from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
 from genboot.solvers.smooth.sweeps import sweep
 from genboot.solvers.xla import Resident, cast, in_blocks
-from genboot.weights.sampler import Sampler
+from genboot.weights.units import Units
 
 # A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three
 # inner resamples in a million.
@@ -24,13 +23,16 @@ _LEAST_INFORMATION = 0.02
 
 
 class Sweeper:
-    """Solves replicates at one grid value, in the anchor's coordinates."""
+    """Solves replicates at one grid value, in the anchor's coordinates.
 
-    def __init__(self, anchor: Anchor, sampler: Sampler, can_diverge: bool) -> None:
+    `units` are what is drawn independently, or None if the weights may follow any pattern.
+    """
+
+    def __init__(self, anchor: Anchor, units: Units | None, can_diverge: bool) -> None:
         self.calculus, self.can_diverge = anchor.calculus, can_diverge
         self.narrowest = anchor.narrowest
         self.size = block_size(len(anchor.surface.weights), 2**16)  # small enough to stay in cache
-        self.crowded = len(anchor.covariance) > 0.01 * sampler.units.count
+        self.crowded = len(anchor.covariance) > 0.01 * (units.count if units else 0)
         self.equations = NormalEquations.if_suited(self.calculus)
         if self.equations:
             return
@@ -40,10 +42,8 @@ class Sweeper:
         # Sweeps see no gradient along a direction that a replicate has lost, and would call it
         # solved. So the directions that can be lost are checked in every replicate.
         fragile = np.eye(len(anchor.covariance))
-        if sampler.scheme.exchangeable:
-            support = self.calculus.support()
-            information = self.calculus.information
-            fragile = fragile_directions(information, support, sampler.units, _KEPT_SHARE)
+        if units is not None:
+            fragile = self.calculus.fragile(units, _KEPT_SHARE)
         self.screen = self.calculus.within(fragile) if fragile.size else None
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:

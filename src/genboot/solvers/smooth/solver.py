@@ -8,7 +8,6 @@ from genboot.arrays import Array
 from genboot.families import Cox, CustomLoss, LinearFamily
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
-from genboot.solvers.fragility import fragile_directions
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.smooth.anchor import Anchor, find_anchor
 from genboot.solvers.smooth.newton import newton
@@ -22,7 +21,7 @@ class SmoothSolver(ExactSolver):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._anchors: dict[str, Anchor] = {}
-        self._sweepers: dict[tuple[str, object, bool], Sweeper] = {}
+        self._sweepers: dict[tuple[str, object], Sweeper] = {}
 
     @cached_property
     def eta(self) -> float:
@@ -68,12 +67,14 @@ class SmoothSolver(ExactSolver):
         return Solutions.side_by_side(parts)
 
     def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+        # Many random subgroups seldom join two units of a rare level, so they lose what units do.
+        units = self.model.units if sampler.units.count >= 256 else sampler.units
+        drawn = units if sampler.scheme.exchangeable else None
         sweepers = {}
         for value in grid:
-            key = (grid_key(value), sampler.units, sampler.scheme.exchangeable)
-            if key not in self._sweepers:
+            if (key := (grid_key(value), drawn)) not in self._sweepers:
                 can_diverge = self.model.family.can_diverge
-                self._sweepers[key] = Sweeper(self.anchor(value), sampler, can_diverge)
+                self._sweepers[key] = Sweeper(self.anchor(value), drawn, can_diverge)
             sweepers[key[0]] = self._sweepers[key]
         return Resampler(sweepers, tolerance)
 
@@ -92,7 +93,4 @@ class SmoothSolver(ExactSolver):
         if not isinstance(self.model.family, CustomLoss):
             return super()._loses_directions(sampler, kept_share)
         calculus = self.anchor(self.own_value or 0.0).calculus
-        found = fragile_directions(
-            calculus.information, calculus.support(), sampler.units, kept_share
-        )
-        return bool(found.size)
+        return bool(calculus.fragile(sampler.units, kept_share).size)

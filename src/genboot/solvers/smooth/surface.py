@@ -13,6 +13,7 @@ from genboot.families import Cox, CustomLoss, LinearFamily
 from genboot.model.model import Model
 from genboot.model.rank import centred_within
 from genboot.solvers.smooth.cox import CoxRows
+from genboot.solvers.smooth.lazy import LazyProduct
 from genboot.solvers.smooth.rows import CustomRows, LinearRows, Rows
 from genboot.solvers.xla import pytree
 
@@ -86,7 +87,10 @@ class Surface:
             rows = CoxRows.build(centred[:, 1:], centred[:, 0], model.response, strata, efron)
         else:
             assert isinstance(family, LinearFamily)
-            rows = LinearRows(family, model.design(), offset, model.response)
+            design: Any = model.design()
+            if design.size > 2**23 and p <= 64 and model.penalty is None:
+                design = LazyProduct(design, np.eye(p))
+            rows = LinearRows(family, design, offset, model.response)
         weights = model.weights / model.weights.sum()
         return cls(rows, weights, np.zeros(p), np.eye(p), eta, lam, _penalty_of(model))
 

@@ -224,3 +224,27 @@ def test_the_command_refuses_bad_levels(option):
     done = command(option)
     assert done.exit_code == 1
     assert done.stderr.startswith("Error: ")
+
+
+@pytest.mark.parametrize("options", [{"family": "lad"}, {"penalty": "lasso", "lam": 0.1}])
+def test_a_resample_with_no_rows_has_no_estimate(options):
+    model = gb.Model("y ~ x", {"x": [0.0, 1, 3], "y": [1.0, 4, 2]}, **options)
+    with pytest.warns(gb.GenbootWarning, match="do not identify") as caught:
+        boot = gb.bootstrap(model, 200, weights="poisson", rng=1)
+    assert "converge" not in str(caught[0].message)
+    present = np.count_nonzero(boot.weights(range(200)), axis=1)
+    assert (present == 0).any()
+    assert np.isnan(boot.draws[present == 0]).all()
+    assert np.isfinite(boot.draws[present > 1]).all()
+
+
+def test_bca_across_levels_pools_each_level_in_turn(monkeypatch):
+    model = gb.Model("y ~ x + z", simulated(300), family="lad")
+    monkeypatch.setattr("genboot.procedures.bootstrap.jackknife._MOST_UNITS", 100)
+    process = gb.quantile_process(model, TAUS, 200, rng=1)
+    last = process.apply(lambda theta: theta[-1]).extend(50).conf_int(kind="bca")
+    np.testing.assert_allclose(last, process.extend(50).at(0.9).conf_int(kind="bca"))
+
+    monkeypatch.setattr("genboot.limits.MAX_ARRAY_BYTES", 8 * 100 * 15 - 1)
+    with pytest.raises(gb.GenbootError, match="100 × 15 numbers"):
+        gb.quantile_process(model, TAUS, 20, rng=1).gap(0.9, 0.1).conf_int(kind="bca")

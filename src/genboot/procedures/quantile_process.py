@@ -1,6 +1,7 @@
 """`gb.quantile_process`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -11,7 +12,8 @@ from genboot.families import Quantile
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.bootstrap.run import resample
-from genboot.procedures.quantile_result import QuantileProcess, by_level, level_names
+from genboot.procedures.quantile_levels import LevelReplicates, by_level, level_names
+from genboot.procedures.quantile_result import QuantileProcess
 from genboot.procedures.quantity import Statistic
 from genboot.solvers.choose import exact_solver
 
@@ -82,7 +84,7 @@ def quantile_process(  # type: ignore[misc]
         _DEFAULT_RESAMPLES,
     )
     if statistic is not None:
-        return result
+        return replace(result, _replicates=LevelReplicates.of(result._live()[0]))
     return QuantileProcess(grid, model.terms, model.terms[model.intercept :], result)
 
 

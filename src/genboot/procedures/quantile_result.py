@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from genboot.procedures.bootstrap.draws import Draws
 from genboot.procedures.bootstrap.prediction import LinearPredictor, varying_column
 from genboot.procedures.bootstrap.replicates import require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
+from genboot.procedures.quantile_levels import LevelReplicates, by_level, level_names
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.report.summary import Summary
 
@@ -30,21 +31,6 @@ if TYPE_CHECKING:
     from genboot.generator.generator import Generator
 
 Terms = Sequence[Any] | str | None
-
-
-def level_names(taus: Array, columns: list[Any]) -> list[str]:
-    """What messages call the values at all levels, side by side."""
-    return [f"{column} at {tau:g}" for tau in taus for column in columns]
-
-
-def by_level(statistic: Statistic, n_levels: int) -> Statistic:
-    """Adapt a function of (levels, terms) to the values side by side."""
-
-    @wraps(statistic.function, updated=())
-    def function(theta: Array, *weights: Array) -> Any:
-        return statistic.function(theta.reshape(*theta.shape[:-1], n_levels, -1), *weights)
-
-    return replace(statistic, function=function)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -212,13 +198,14 @@ class QuantileProcess:
         self, confidence_level: float = 0.95, kind: str | None = None, terms: Terms = None
     ) -> "Figure":
         """Each of `terms` against τ, with both bands; or predicted curves, one for each level."""
+        from genboot.report.figures import is_continuous
         from genboot.report.quantile_plots import plot_curves, plot_process
 
         estimate = self.estimate.to_numpy()
         pointwise = self._for(kind)._limits(confidence_level, kind, "two-sided")[0]
         pointwise = pointwise.reshape(2, *estimate.shape)
         names, x = list(map(str, self._columns)), np.array(self._axis[1] if self._axis else [])
-        if self._axis and terms is None and x.dtype.kind in "fiu" and len(set(x)) == len(x) > 2:
+        if self._axis and terms is None and is_continuous(x):
             return plot_curves(x, self.taus, estimate, pointwise, self._axis[0])
         band = self.band(confidence_level).to_numpy().T.reshape(pointwise.shape)
         chosen = None if terms is None else list(map(str, np.atleast_1d(terms)))
@@ -261,7 +248,7 @@ class QuantileProcess:
     def _then(self, statistic: Statistic, names: list[Any] | None = None) -> BootstrapResult:
         replicates, quantity = self._flat._live()
         longer = quantity.then(by_level(statistic, len(self.taus)), replicates.fit, names)
-        return BootstrapResult.of(replicates, longer)
+        return BootstrapResult.of(LevelReplicates.of(replicates), longer)
 
     def _position(self, tau: float) -> int:
         distances = np.abs(self.taus - tau) if isinstance(tau, Real) else np.array([np.inf])

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 from genboot.report.text import printable
 
@@ -92,6 +93,11 @@ def plain(text: object, width: int = 60, most_lines: int = 3) -> str:
         kept = (width * most_lines - 1) // 2
         label = f"{label[:kept]}…{label[-kept:]}"
     return "\n".join(textwrap.wrap(label, width)).replace("$", r"\$")
+
+
+def is_continuous(x: Array) -> bool:
+    """Whether a curve can run along these values, which otherwise label separate rows."""
+    return x.dtype.kind in "fiu" and len(np.unique(x)) == len(x) > 2
 
 
 def legend_below(figure: Figure) -> None:

@@ -17,6 +17,7 @@ from genboot.report.figures import (
     PALE_BLUE,
     PALEST_BLUE,
     RED,
+    is_continuous,
     legend_below,
     plain,
     single_panel,
@@ -56,7 +57,7 @@ def plot_band(
     """A curve with its two bands or, where `x` holds labels, a row of intervals for each."""
     x = np.asarray(x)
     values = np.array([estimate, *pointwise, *simultaneous], dtype=float)
-    if x.dtype.kind in "fiu" and len(np.unique(x)) == len(x) > 2:
+    if is_continuous(x):
         figure, axes = single_panel()
         order = np.argsort(x)
         middle, *limits = _within_view(axes, "y", values[:, order])

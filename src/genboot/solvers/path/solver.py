@@ -150,11 +150,23 @@ class PathSolver:
         data -= shift[:, None]
         return data, shift
 
+    @cached_property
+    def _all_undetermined(self) -> Array:
+        """The directions of a replicate with no rows, which has no estimate of any term."""
+        n, p = self._design.shape
+        unit = (self._response.std() or 1.0) if self._family == "gaussian" else 1.0
+        ranges = np.ptp(self._design, axis=0)
+        directions = np.zeros((3, p))
+        directions[0] = np.random.default_rng(0).normal(size=p) / np.where(ranges > 0, ranges, 1)
+        return directions * unit / np.sqrt(n)
+
     def _solve(
         self, weights: Array, grid: Array, folds: _Folds | None, most: int | None
     ) -> Solutions:
         n, p = self._design.shape
         weights = np.multiply(weights, self._base_weights, order="C")
+        empty = ~weights.any(axis=1)
+        weights[empty] = self._base_weights  # any finite fit will do, since it is not reported
         grid = np.asarray(grid, float)
         order = np.argsort(-grid, kind="stable")
         grid = grid[order]
@@ -182,6 +194,9 @@ class PathSolver:
         status = np.where(converged, np.int8(Status.SOLVED), np.int8(Status.UNCONVERGED))
         coefficients[~converged] = 0.0
         found = self._diagnose(weights, folds, grid, coefficients, status)
+        for index in np.flatnonzero(empty.repeat(n_folds)).tolist():
+            status[index] = Status.PARTIAL
+            found[index, False] = found[index, True] = self._all_undetermined
         if np.any(order[1:] < order[:-1]):
             back = np.argsort(order)
             coefficients, status = coefficients[:, back], status[:, back]

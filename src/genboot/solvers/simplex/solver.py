@@ -100,6 +100,8 @@ class SimplexSolver:
     def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
         """Refit for each row of `weights` at each level in `grid`. `start` is not needed."""
         weights = np.multiply(weights[:, self._counted], self._rows.weights, order="C")
+        empty = ~weights.any(axis=1)
+        weights[empty] = self._rows.weights  # any finite fit will do, since it is not reported
         shape = (len(weights), len(grid))
         p = len(self._triangle)
         fits, undetermined = np.empty((2, *shape, p))
@@ -108,6 +110,8 @@ class SimplexSolver:
             anchor = self._anchor(float(tau))
             scales[k] = self._standard_error(anchor)
             steps, directions, solved[:, k] = _refit(self._rows, anchor, weights, anchor.jitter)
+            if empty.any():
+                directions[empty] = np.random.default_rng(0).normal(size=p) / np.sqrt(p)
             # The length differs by level, so that no contrast between levels seems determined.
             length = scales[k] * np.exp(tau - 0.5)
             fits[:, k], undetermined[:, k] = anchor.fit + steps, length * directions

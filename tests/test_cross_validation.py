@@ -379,3 +379,19 @@ def test_separation_is_refused_only_for_unpenalised_terms():
     assert np.isfinite(gb.solve(model)).all()
     with pytest.raises(gb.GenbootError, match=r"separation.*x1"):
         gb.solve(model.replace(penalty=gb.ElasticNet(1, factors={"x1": 0})))
+
+
+@pytest.mark.parametrize("weights", ["multinomial", "dirichlet"])
+def test_frequencies_are_resampled_as_individuals_within_their_folds(weights):
+    rng = np.random.default_rng(0)
+    X, y, counts = rng.normal(size=(12, 6)), rng.normal(size=12), np.full(12, 8)
+    table = gb.Model.from_arrays(X, y, frequencies=counts)
+    long = gb.Model.from_arrays(X.repeat(counts, axis=0), y.repeat(counts))
+
+    def excess(model):
+        """Resampled errors over plain ones. Scaling all of a row at once gives under 1."""
+        ridge = model.replace(penalty="ridge")
+        cv = gb.cross_validate(ridge, [0.05], 3, 100, repeats=10, weights=weights, rng=1)
+        return cv.draws.mean() / cv.mean[0]
+
+    assert excess(table) == pytest.approx(excess(long), abs=0.05)

@@ -23,9 +23,10 @@ from genboot.solvers.folded import Folded, FoldErrors, fold_blocks, fold_solver
 from genboot.solvers.grids import automatic_lambdas
 from genboot.solvers.interface import Solver
 from genboot.solvers.parallel import run_blocks, split
+from genboot.solvers.penalised import column_scales
 from genboot.solvers.scoring import MEASURES, Measure, scorer_for
 from genboot.weights.folds import Folds
-from genboot.weights.sampler import Sampler, as_seed
+from genboot.weights.sampler import Sampler, Stream, as_seed, random_stream
 
 _EXTENSIONS = 3
 _EXTENSION_SIZE = 25
@@ -172,7 +173,7 @@ class Validation:
         path = solved.coefficients
         if solved.status.any():
             path = reported_coefficients(solved, exact.fit(grid[0]).probes)
-        spread = 1.0 if isinstance(model.family, CustomLoss) else _spread(model)
+        spread = 1.0 if isinstance(model.family, CustomLoss) else column_scales(model)[2]
         facts = {"Folds": self.folds.describe()}
         if len(draws):
             facts["Resamples"] = f"{len(draws):,}, {self.engine.demand.sampler.scheme.name}"
@@ -218,10 +219,19 @@ class _Job:
 
     def __call__(self, block: tuple[range, range]) -> FoldErrors:
         replicates, chosen = block
-        weights = np.ones((1, self.folds.n_rows))
-        if self.sampler is not None:
-            weights = self.sampler.units.expand(self.sampler.outer(replicates))
-        return self.folded(weights, self.folds, chosen)
+        sampler, folds = self.sampler, self.folds
+        if sampler is None:
+            return self.folded(np.ones((1, folds.n_rows)), folds, chosen)
+        units, weights = sampler.units, sampler.outer(replicates)
+        if folds.whole or folds.multiplicity.max() > 1:
+            return self.folded(units.expand(weights), folds, chosen)
+        # A row's individuals lie in several folds, and each is resampled apart.
+        division, parts = chosen.start // folds.count, []
+        for replicate, own in zip(replicates, weights, strict=True):
+            rng = random_stream(sampler.seed, Stream.FOLDS, replicate, division)
+            drawn = folds.resampled(division, units, own, sampler.scheme.drops_units, rng)
+            parts.append(self.folded(units.expand(own[None]), drawn, chosen))
+        return FoldErrors.stacked(parts)
 
 
 def _solver(engine: Engine, resampled: bool) -> Solver:
@@ -247,9 +257,3 @@ def _still_falling(mean: Array, se: Array) -> bool:
     """Whether the least error is at the last λ, and the last stretch of the grid lowered it."""
     last = chosen_position(mean, se, "min") == len(mean) - 1
     return bool(last and mean[-1] < 0.995 * mean[-min(10, len(mean))])
-
-
-def _spread(model: Model) -> Array:
-    shares = model.weights / model.weights.sum()
-    centred = model.design() - shares @ model.design()
-    return np.sqrt(np.einsum("i,ij,ij->j", shares, centred, centred))

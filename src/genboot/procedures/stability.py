@@ -17,6 +17,7 @@ from genboot.model.model import Model
 from genboot.procedures.tuning import TuningResult, fold_engine, given_lambdas
 from genboot.report.summary import Summary
 from genboot.solvers.choose import exact_solver
+from genboot.solvers.grids import GRID_SIZE
 from genboot.solvers.interface import Solver, Status
 from genboot.solvers.parallel import run_blocks, split
 from genboot.solvers.path import PathSolver
@@ -27,8 +28,6 @@ from genboot.weights.units import Units
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_GRID_SIZE = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -189,11 +188,10 @@ def _grid(exact: PenalisedSolver, q: int, whole: bool) -> Array:
     """Values of λ that see q terms in. Exact paths stop by themselves, so theirs may run on."""
     ones = np.ones((1, len(exact.shares)))
     exact.fit(top := 2 * (exact.path.largest_lambda(ones[0]) or 1.0))
-    path = exact.path.solve_until(ones, scan := np.geomspace(top, 1e-8 * top, 200), q).coefficients[
-        0
-    ]
+    scan = np.geomspace(top, 1e-8 * top, 200)
+    path = exact.path.solve_until(ones, scan, q).coefficients[0]
     last = np.flatnonzero((path[1:] != path[:-1]).any(axis=1)).max(initial=0) + 1
-    grid = np.geomspace(top, scan[last] / 2, _GRID_SIZE)
+    grid = np.geomspace(top, scan[last] / 2, GRID_SIZE)
     return np.r_[grid, grid[-1] * 0.7 ** np.arange(1, 21)] if whole else grid
 
 

@@ -34,10 +34,15 @@ class FoldErrors:
     skipped: Array
 
     @classmethod
+    def stacked(cls, parts: Iterable["FoldErrors"], axis: int = 0) -> "FoldErrors":
+        """Join blocks of replicates or, along axis 1, of folds."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(column, axis) for column in columns))
+
+    @classmethod
     def joined(cls, parts: Iterable["FoldErrors"]) -> "FoldErrors":
         """Join the blocks of folds of a single replicate, whose axis goes."""
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(np.concatenate(column, axis=1)[0] for column in columns))
+        return cls(*(column[0] for column in vars(cls.stacked(parts, axis=1)).values()))
 
     @property
     def means(self) -> Array:

@@ -14,6 +14,20 @@ from genboot.solvers.path import PathSolver
 from genboot.weights.sampler import Sampler
 
 
+def column_scales(model: Model) -> tuple[Array, Array, Array]:
+    """Each column's mean (0 without an intercept), its size about that, and its spread."""
+    design, shares = model.design(), model.weights / model.weights.sum()
+    origin = design[np.argmax(shares)]
+    centred = design - origin  # which leaves a constant column exactly zero
+    shift = shares @ centred
+    centred -= shift
+    spread = np.sqrt(np.einsum("i,ij,ij->j", shares, centred, centred))
+    mean = (origin + shift) * model.intercept
+    mean[: int(model.intercept)] = 0
+    size = np.hypot(spread, origin + shift - mean)
+    return mean, np.where(size > 0, size, 1), spread
+
+
 class PenalisedSolver(ExactSolver):
     """A `PathSolver` for a model, with the scales that procedures and generators need."""
 
@@ -68,17 +82,7 @@ class PenalisedSolver(ExactSolver):
 
     @cached_property
     def columns(self) -> tuple[Array, Array, Array]:
-        """Each column's mean (0 without an intercept), its size about that, and its spread."""
-        design = self.model.design()
-        origin = design[np.argmax(self.shares)]
-        centred = design - origin  # which leaves a constant column exactly zero
-        shift = self.shares @ centred
-        centred -= shift
-        spread = np.sqrt(np.einsum("i,ij,ij->j", self.shares, centred, centred))
-        mean = (origin + shift) * self.model.intercept
-        mean[: int(self.model.intercept)] = 0
-        size = np.hypot(spread, origin + shift - mean)
-        return mean, np.where(size > 0, size, 1), spread
+        return column_scales(self.model)
 
     def linear(self, estimate: Array) -> Array:
         """The rows' linear predictors."""

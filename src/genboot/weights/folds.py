@@ -1,6 +1,6 @@
 """Which rows each fold of a cross-validation holds out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -108,6 +108,32 @@ class Folds:
         """Fresh training weights (count, U), which hold out as much as these folds do."""
         weights = self.unit_training(units, rng.integers(len(self), size=count))
         return rng.permuted(weights, axis=1).astype(np.float32)
+
+    def resampled(
+        self, division: int, units: Units, weights: Array, counts: bool, rng: np.random.Generator
+    ) -> "Folds":
+        """These folds, with one division's shares as a resample of the individuals leaves them.
+
+        Args:
+            division: Which of the repeats.
+            units: With frequencies.
+            weights: (U,) the resample's.
+            counts: Whether it draws whole individuals, or gives each a positive weight.
+            rng: Shares out each row's weight among the folds that hold its individuals.
+        """
+        bounds = self.bounds[division * self.count :][: self.count + 1]
+        part = slice(bounds[0], bounds[-1])
+        cells = self.rows[part], np.arange(self.count).repeat(np.diff(bounds))
+        table = np.zeros((self.n_rows, self.count))
+        table[cells] = self.shares[part]
+        if counts:
+            drawn = np.rint(weights * units.copies / units.inflation).astype(np.int64)
+            table = rng.multinomial(units.expand(drawn), table).astype(float)
+        else:
+            table = rng.standard_gamma(table * units.expand(units.copies)[:, None])
+        totals, shares = table.sum(axis=1)[cells[0]], self.shares.copy()
+        np.divide(table[cells], totals, out=shares[part], where=totals > 0)
+        return replace(self, shares=shares)
 
     def describe(self) -> str:
         """For a summary."""

@@ -1,12 +1,9 @@
 """A progress bar that appears only when someone is waiting for it."""
 
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 _PATIENCE_SECONDS = 0.5
 
@@ -14,8 +11,8 @@ _PATIENCE_SECONDS = 0.5
 @contextmanager
 def progress_bar(
     total: int, description: str, show: bool | None
-) -> Iterator[Callable[[int], None]]:
-    """Yield `advance(count)`, which any thread may call.
+) -> Iterator[Callable[[int], object]]:
+    """Yield `advance(count)`.
 
     Args:
         total: The count at which the work is done.
@@ -27,42 +24,21 @@ def progress_bar(
         yield lambda count: None
         return
 
-    due = time.monotonic() + _PATIENCE_SECONDS
-    lock = threading.Lock()
-    bar = _open_bar(total, description, done=0, leave=True) if show else None
-    done = 0
-
-    def advance(count: int) -> None:
-        nonlocal bar, done
-        with lock:
-            done += count
-            if bar is not None:
-                bar.update(count)
-            elif done < total and time.monotonic() >= due:
-                bar = _open_bar(total, description, done, leave=False)
-
-    try:
-        yield advance
-    finally:
-        if bar is not None:
-            bar.close()
-
-
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-
-
-def _open_bar(total: int, description: str, done: int, leave: bool) -> Any:
     with warnings.catch_warnings():
         # Without ipywidgets tqdm warns, then draws a perfectly good text bar.
         warnings.filterwarnings("ignore", message="IProgress not found")
         from tqdm.auto import tqdm
 
-    return tqdm(
+    with tqdm(
         total=total,
         desc=description,
-        initial=done,
-        leave=leave,
+        delay=0 if show else _PATIENCE_SECONDS,
+        leave=bool(show),
         dynamic_ncols=True,
         bar_format="{l_bar}{bar}| {remaining} left",
-    )
+    ) as bar:
+        yield bar.update
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

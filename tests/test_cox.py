@@ -48,6 +48,7 @@ def test_a_rare_level_fails_alone():
         ([1, 2, 3, 4], [0, 0, 0, 0], "no events"),
         ([1, -2, 3, 4], [0, 1, 1, 0], "negative"),
         ([1, 2, 3, 4], [0, 1, 2, 0], "two-valued"),
+        ([1, 2, 3, 4], ["relapse", "remission"] * 2, "not clear which"),
     ],
 )
 def test_bad_outcomes_are_refused(time, event, message):

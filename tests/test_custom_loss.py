@@ -114,3 +114,31 @@ def test_a_start_on_the_wrong_scale_still_reaches_the_answer(unit):
 
 def normal(theta, row):
     return ((row["y"] - theta[0]) * jnp.exp(-theta[1])) ** 2 / 2 + theta[1]
+
+
+def test_a_changed_constant_is_not_served_from_compiled_code():
+    def loss(theta, row):
+        return (factor * row["y"] - theta[0]) ** 2
+
+    for factor in (1.0, 10.0):
+        result = gb.bootstrap(gb.Model.from_loss(loss, {"y": np.arange(50.0)}, [0]), 20, rng=0)
+        means = result.weights(range(20)) @ np.arange(50) / 50
+        np.testing.assert_allclose(result.draws[:, 0], factor * means, rtol=1e-4)
+
+
+def test_only_the_entries_that_the_loss_reads_matter_and_integers_do_not_wrap():
+    data = {"a": np.uint8([1, 2, 3]), "b": np.uint8([9, 2, 7]), "unused": [np.nan, np.inf, 1]}
+
+    def loss(theta, row):
+        a, b, _ = (row[name] for name in data)
+        return (a - b - theta[0]) ** 2
+
+    np.testing.assert_allclose(gb.solve(gb.Model.from_loss(loss, data, [0])), [-4])
+
+
+def test_a_loss_with_corners_and_a_numpy_penalty_are_refused():
+    data = {"y": np.arange(6.0) ** 2}
+    with pytest.raises(gb.GenbootError, match="no curvature"):
+        gb.solve(gb.Model.from_loss(lambda t, row: jnp.abs(row["y"] - t[0]), data, [0.5]))
+    with pytest.raises(gb.GenbootError, match="penalty uses NumPy"):
+        gb.solve(gb.Model.from_loss(normal, data, [0, 0], penalty=np.linalg.norm, lam=1))

@@ -47,7 +47,7 @@ def test_later_collinear_columns_are_dropped_by_name(data):
 
 
 @pytest.mark.parametrize(
-    ("values", "event"), [(("no", "yes"), "yes"), ((False, True), "True"), ((1, 2), "2")]
+    ("values", "event"), [(("no", "Yes"), "Yes"), ((False, True), "True"), ((1, 2), "2")]
 )
 def test_two_valued_responses_name_their_event(values, event):
     X, y = regression("binomial")
@@ -81,6 +81,11 @@ def test_two_valued_responses_name_their_event(values, event):
         ("y ~ x", {}, {"family": "huber", "penalty": "lasso"}, "ridge"),
         ("y ~ x", {}, {"lam": 0.1}, "needs a penalty"),
         ("y ~ x +", {}, {}, "formula"),
+        ("y - z ~ x", {}, {}, r"Wrap any arithmetic in I"),
+        ("y**2 ~ x", {}, {}, r"Wrap any arithmetic in I"),
+        ("-y ~ x", {}, {}, r"Wrap any arithmetic in I"),
+        ("y ~ I(b + (x > 0))", {"b": [True, False] * 30}, {}, "means 'or'"),
+        ("y ~ x", {}, {"offset": pd.Series(range(60), range(59, -1, -1))}, "another order"),
         ("y ~ x | g", {}, {}, "one response"),
         ("x", {}, {}, "formula looks like"),
         ("y ~ x", {"y": [np.nan, 1] * 30, "x": [1, np.nan] * 30}, {}, "no rows"),
@@ -118,3 +123,18 @@ def test_new_data_must_have_known_levels_and_no_gaps(data):
         model.design({"x": [1.0], "g": ["d"]})
     with pytest.raises(gb.GenbootError, match="'x' is missing"):
         model.design({"x": [np.nan, 1], "g": ["a", "a"]})
+
+
+def test_new_rows_that_the_data_cannot_estimate_are_refused(data):
+    with pytest.warns(gb.GenbootWarning, match="collinear"):
+        model = gb.Model("y ~ g", data, case_weights=data.g != "b")
+    np.testing.assert_array_equal(model.design({"g": ["a", "c"]}), [[1, 0], [1, 1]])
+    with pytest.raises(gb.GenbootError, match="new row 1"):
+        model.design({"g": ["a", "b"]})
+
+
+def test_terms_that_depend_on_other_rows_are_refused_for_new_data(data):
+    model = gb.Model("y ~ center(x) + scale(z) + poly(x * z, 2)", data)
+    np.testing.assert_allclose(model.design(data[5:6]), model.design()[5:6])
+    with pytest.raises(gb.GenbootError, match="depends on the other rows"):
+        gb.Model("y ~ I(x - x.mean())", data).design(data[5:6])

@@ -109,3 +109,11 @@ def test_results_open_whole_without_their_model(tmp_path):
             pd.testing.assert_frame_equal(loaded.band(), saved.band())
     with pytest.raises(gb.GenbootError, match="with its model"):
         loaded.extend(10)
+
+
+def test_a_result_under_another_lam_is_refused(tmp_path):
+    model = model_of(penalty="lasso", lam=0.01)
+    gb.bootstrap(model, 20).save(tmp_path / "r")
+    assert len(gb.load(tmp_path / "r", model).extend(5).draws) == 25
+    with pytest.raises(gb.GenbootError, match="another model"):
+        gb.load(tmp_path / "r", model.replace(lam=0.5))

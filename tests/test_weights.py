@@ -122,3 +122,10 @@ def test_an_empty_poisson_resample_has_no_estimate():
     empty = ~result.weights(range(400)).any(axis=1)
     assert empty.any()
     np.testing.assert_array_equal(np.isnan(result.draws[:, 0]), empty)
+
+
+def test_huge_frequencies_nest():
+    counts = 10**7 * np.array([3, 2, 1, 4, 0]) + [7, 1, 3, 11, 1]
+    model = gb.Model.from_arrays(np.empty((5, 0)), [0, 1, 0, 1, 2], frequencies=counts)
+    result = gb.bootstrap(model, 1000, 50, rng=1)
+    assert result.standard_error.item() == pytest.approx(np.sqrt(0.24 / 1e8), rel=0.07)

@@ -1,6 +1,8 @@
-"""The refusal and the warning that every other one derives from."""
+"""Refusals and warnings, and the wording that they share."""
 
+import difflib
 import sys
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -29,3 +31,22 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def unknown_name(noun: str, name: str, known: list[str]) -> str:
+    """Say that there is no such name, and offer the nearest ones."""
+    folded = {_folded(candidate): candidate for candidate in known}
+    nearest = [folded[match] for match in difflib.get_close_matches(_folded(name), folded)]
+    longer = [other for other in known if name in other.replace("-", " ").split() and other != name]
+    suggestions = list(dict.fromkeys(nearest + longer))[:4]
+    if not suggestions:
+        return f"There is no {noun} {name!r}. The {noun}s are {listed(known, most=20)}."
+    message = f"There is no {noun} {name!r}. The nearest names are {listed(suggestions)}."
+    awkward = [suggestion for suggestion in suggestions if not suggestion.isidentifier()]
+    if awkward and noun == "column":
+        message += f" In a formula, put such a name in backticks: `{awkward[0]}`."
+    return message
+
+
+def _folded(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))

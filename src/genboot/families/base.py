@@ -82,10 +82,13 @@ class LinearFamily(Family):
 
 
 def read_events(
-    column: pd.Series, choose_first: Callable[[str, str], bool] = lambda first, second: False
+    column: pd.Series, choose: Callable[[list[Any]], Any] = lambda values: values[1]
 ) -> tuple[Array, str]:
     """Code a two-valued column as 0 and 1, and say which value became 1: as in R, the second."""
-    values = list(column.astype("category").cat.remove_unused_categories().cat.categories)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        values = list(column.cat.remove_unused_categories().cat.categories)
+    else:
+        values = sorted(column.unique(), key=lambda v: v.casefold() if isinstance(v, str) else v)
     if len(values) == 1:
         raise GenbootError(f"The response {column.name!r} is constant: every row is {values[0]!r}.")
     if len(values) != 2:
@@ -93,7 +96,7 @@ def read_events(
             f"{column.name!r} must be numeric or two-valued, but it has {len(values)} values: "
             f"{listed(values)}."
         )
-    event = values[0] if choose_first(*(str(value).lower() for value in values)) else values[1]
+    event = choose(values)
     return (column == event).to_numpy(dtype=float), f"{column.name} = {event}"
 
 

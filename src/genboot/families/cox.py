@@ -11,13 +11,35 @@ from genboot.errors import GenbootError, listed
 from genboot.families.base import Family, read_events, refuse_values
 from genboot.limits import require_choice
 
-_EVENT_WORDS = {"event", "dead", "died", "death", "deceased", "failed", "failure", "yes", "true"}
+_EVENT_WORDS = {
+    "event",
+    "dead",
+    "died",
+    "death",
+    "deceased",
+    "failed",
+    "failure",
+    "yes",
+    "y",
+    "true",
+}
 _CENSORED_WORDS = {"censored", "alive", "living", "survived", "no event", "none", "no", "false"}
 
 
-def _first_is_event(first: str, second: str) -> bool:
-    """Alphabetical order alone would take "survived" for the event in "died"/"survived"."""
-    return first in _EVENT_WORDS or second in _CENSORED_WORDS
+def _event_among(values: list[Any]) -> Any:
+    """Words go by their meaning: in sorted order, "remission" would be the event after "relapse"."""
+    if not all(isinstance(value, str) and not value.isdecimal() for value in values):
+        return values[1]
+    words = [value.casefold() for value in values]
+    events = [
+        word in _EVENT_WORDS or other in _CENSORED_WORDS for word, other in (words, words[::-1])
+    ]
+    if sum(events) != 1:
+        raise GenbootError(
+            f"It is not clear which of {listed(values)} is the event. Code it as 1 and the other "
+            f"as 0, or write the response as time + I(column == {values[0]!r})."
+        )
+    return values[events.index(True)]
 
 
 @dataclass(frozen=True)
@@ -63,7 +85,7 @@ class Cox(Family):
                 "are no events, nothing can be estimated; if all are events, code them as 1."
             )
         else:
-            events, label = read_events(event, _first_is_event)
+            events, label = read_events(event, _event_among)
         return np.column_stack([times, events]), label
 
     def check_response(self, y: Array, name: str) -> None:

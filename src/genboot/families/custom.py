@@ -18,12 +18,16 @@ class CustomLoss(Family, register=False):
 
     Attributes:
         layout: The name and shape of each parameter, or None if the loss takes a plain vector.
+        unread: The same for the entries of the data that do not affect the loss.
+        digest: Of the function's trace, so that changed code is compiled anew.
     """
 
     function: Callable[..., Any]
     layout: tuple[tuple[str, tuple[int, ...]], ...] | None
     takes_eta: bool
     default_eta: float = field(compare=False)
+    unread: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    digest: str = ""
 
     name = "custom"
     can_diverge = True
@@ -48,6 +52,9 @@ class CustomLoss(Family, register=False):
             start += prod(shape)
         return parameters
 
+    def whole_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        return {name: np.zeros(shape) for name, shape in self.unread} | row
+
     def row_loss(self, theta: Any, row: dict[str, Any], eta: Any) -> Any:
         """One row's loss at flat coefficients."""
-        return self.function(self.unpack(theta), row, *([eta] if self.takes_eta else []))
+        return self.function(self.unpack(theta), self.whole_row(row), *[eta] * self.takes_eta)

@@ -26,11 +26,11 @@ class Quantile(LinearFamily):
     location = True
 
     def __post_init__(self) -> None:
-        require_share("The quantile level tau", self.tau)
+        object.__setattr__(self, "tau", require_share("The quantile level tau", self.tau))
 
     @property
     def eta(self) -> float:
-        return float(self.tau)
+        return self.tau
 
     def check_eta(self, eta: Array) -> None:
         for level in np.unique(eta):
@@ -58,10 +58,11 @@ class Huber(LinearFamily):
     def __post_init__(self) -> None:
         if self.delta is not None:
             self.check_eta(np.array(self.delta if isinstance(self.delta, Real) else np.nan))
+            object.__setattr__(self, "delta", float(self.delta))
 
     @property
     def eta(self) -> float | None:
-        return None if self.delta is None else float(self.delta)
+        return self.delta
 
     def check_eta(self, eta: Array) -> None:
         if not (np.isfinite(eta) & (eta > 0)).all():

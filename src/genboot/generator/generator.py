@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -205,7 +206,7 @@ def checked_schedule(
     learning_rate: float | None, max_steps: int | None, progress: bool | None
 ) -> Schedule:
     """Check an expert's settings."""
-    if learning_rate is not None and not 0 < learning_rate < np.inf:
+    if learning_rate is not None and not (isinstance(learning_rate, Real) and learning_rate > 0):
         raise GenbootError(f"learning_rate must be positive, not {learning_rate!r}.")
     if max_steps is not None:
         require_count("max_steps", max_steps, 1)

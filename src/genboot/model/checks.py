@@ -99,3 +99,23 @@ def terms_kept(
     if not kept.any():
         raise GenbootError("The model has no terms to estimate: none of its columns varies.")
     return kept
+
+
+def require_estimable(
+    columns: Array, table: Table, kept: Array, weights: Array, baselines: Array | None
+) -> None:
+    """Refuse new rows whose dropped columns are not what the kept ones made them in the data."""
+    assert table.design is not None
+    design = table.design[weights > 0]
+    if table.response is not None and table.response.shape[1] == 2:  # Cox: the baseline is free
+        if baselines is not None:
+            return
+        design, columns = design - design[0], columns - design[0]
+    sizes = np.abs(design).max(axis=0)
+    design, columns = (values / np.where(sizes > 0, sizes, 1) for values in (design, columns))
+    gaps = columns - columns[:, kept] @ np.linalg.lstsq(design[:, kept], design)[0]
+    if (broken := np.abs(gaps) > 1e-5 * (1 + np.abs(columns).max(axis=1, keepdims=True))).any():
+        raise GenbootError(
+            f"The data cannot give a prediction for new row {broken.any(axis=1).argmax()}: it needs "
+            f"{listed(np.array(table.terms)[broken.any(axis=0)])}, which was dropped as collinear."
+        )

@@ -1,6 +1,5 @@
 """Users' tables as pandas columns that a formula cannot misread."""
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
@@ -12,7 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError, listed, warn
+from genboot.errors import GenbootError, listed, unknown_name, warn
 
 # Up to this many values such as "1", "2" or "5 mg" are taken for the levels they are typed as.
 _FEW_LEVELS = 10
@@ -85,21 +84,6 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if name not in frame.columns:
             raise GenbootError(unknown_name("column", name, list(frame.columns)))
-
-
-def unknown_name(noun: str, name: str, known: list[str]) -> str:
-    """Say that there is no such name, and offer the nearest ones."""
-    folded = {_folded(candidate): candidate for candidate in known}
-    nearest = [folded[match] for match in difflib.get_close_matches(_folded(name), folded)]
-    longer = [other for other in known if name in other.replace("-", " ").split() and other != name]
-    suggestions = list(dict.fromkeys(nearest + longer))[:4]
-    if not suggestions:
-        return f"There is no {noun} {name!r}. The {noun}s are {listed(known, most=20)}."
-    message = f"There is no {noun} {name!r}. The nearest names are {listed(suggestions)}."
-    awkward = [suggestion for suggestion in suggestions if not suggestion.isidentifier()]
-    if awkward and noun == "column":
-        message += f" In a formula, put such a name in backticks: `{awkward[0]}`."
-    return message
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
@@ -273,7 +257,3 @@ def _rows(column: pd.Series, chosen: Array) -> str:
 def _in_formula(column: pd.Series) -> str:
     name = str(column.name)
     return name if name.isidentifier() else f"`{name}`"
-
-
-def _folded(name: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))

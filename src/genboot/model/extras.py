@@ -8,7 +8,7 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 from genboot.model.columns import as_frame, checked_columns
-from genboot.model.source import Source
+from genboot.model.source import Source, require_same_order
 from genboot.weights.units import Units
 
 LABELS = ("cluster", "resample_within", "strata")
@@ -20,6 +20,7 @@ def read_extra(source: Source, role: str, value: Any) -> pd.Series:
     if isinstance(value, str):
         column = source.column(value, is_label)
     else:
+        require_same_order(source.index, value, role)
         column = checked_columns(as_frame({role: value}), [role], [role] * is_label)[role]
     if len(column) != len(source.complete):
         raise GenbootError(

@@ -32,7 +32,7 @@ def read_folds(model: Model, folds: Any, seed: int, repeats: int = 1) -> Folds:
 def weighted_copies(model: Model) -> Array:
     """(U,) each unit's individuals, or 0 where it has no weight."""
     units = model.units
-    unit = units.expand(np.arange(units.count))
+    unit = units.labels
     return units.copies * (np.bincount(unit, model.weights) > 0)
 
 
@@ -52,7 +52,7 @@ def _codes(model: Model, folds: Any) -> Array:
         raise GenbootError("folds needs at least two different labels, on rows that have weight.")
     units = model.units
     of_unit = np.empty(units.count, np.int64)
-    of_unit[units.expand(np.arange(units.count))] = codes
+    of_unit[units.labels] = codes
     if (units.expand(of_unit) != codes).any():
         raise GenbootError(
             "folds splits a cluster, whose rows would then help to predict each other. Give all "

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from math import prod
 from typing import Any
 
@@ -28,6 +29,7 @@ class FormulaSource:
     def __init__(self, formula: str, data: Any) -> None:
         self.description = formula
         self.frame = as_frame(data).copy(deep=False)
+        self.index: pd.Index | None = self.frame.index
         self.left, self.right = _sides(formula, list(self.frame.columns))
         require_columns(self.frame, bare_names(formula))  # or a typo in ". - id" would do nothing
         self.responses, response_labels = _columns_read(self.left, self.frame.columns)
@@ -35,6 +37,8 @@ class FormulaSource:
         self.columns = checked_columns(
             self.frame, self.responses + self.predictors, self.labels | response_labels
         )
+        for side in (self.left, self.right):
+            _refuse_sums_of_booleans(side, set(self.columns.select_dtypes(bool)))
         self.complete = self.columns.notna().all(axis=1).to_numpy()
 
     def column(self, name: str, is_label: bool) -> pd.Series:
@@ -58,12 +62,15 @@ class FormulaSource:
         design = np.ascontiguousarray(np.asarray(matrix, dtype=float)[:, skip:])
         refuse_non_finite(~np.isfinite(design), names, row_names)
         levels = {name: set(kept[name]) for name in self.predictors if self._has_levels(kept, name)}
+        few = np.linspace(0, len(design) - 1, 3).astype(int)
         return Table(
             names,
             design,
             allow_intercept and len(self._slopes()) < len(terms),
             self._response(kept, row_names),
-            _FormulaEncoder(matrix.model_spec, self.predictors, levels, skip),
+            _FormulaEncoder(
+                matrix.model_spec, levels, skip, kept[self.predictors].iloc[few], design[few]
+            ),
         )
 
     def _slopes(self) -> list[Any]:
@@ -106,10 +113,17 @@ class FormulaSource:
 
 @dataclass(frozen=True)
 class _FormulaEncoder:
+    """Encodes new rows beside a few known ones, which show whether the others affect a row."""
+
     spec: Any
-    predictors: list[str]
     levels: dict[str, set[Any]]
     skip: int
+    known_rows: pd.DataFrame
+    known_design: Array
+
+    @property
+    def predictors(self) -> list[str]:
+        return list(self.known_rows.columns)
 
     def __call__(self, new_data: Any) -> Array:
         frame = checked_columns(as_frame(new_data), self.predictors, self.levels)
@@ -125,11 +139,21 @@ class _FormulaEncoder:
                 )
             else:
                 frame[name] = frame[name].astype(object)
+        known = self.known_rows.astype(dict.fromkeys(self.levels, object))
         with _explained("the new data"):
-            matrix = self.spec.get_model_matrix(frame.reset_index(drop=True))
-        design = np.asarray(matrix, dtype=float)
-        refuse_non_finite(~np.isfinite(design), self.spec.column_names, frame.index)
-        return design[:, self.skip :]
+            matrix = self.spec.get_model_matrix(pd.concat([frame, known], ignore_index=True))
+        names = self.spec.column_names[self.skip :]
+        design, again = np.split(np.asarray(matrix, dtype=float)[:, self.skip :], [len(frame)])
+        refuse_non_finite(~np.isfinite(design), names, frame.index)
+        size = np.abs(self.known_design).max(axis=0)
+        if (
+            changed := (np.abs(again - self.known_design) > 1e-9 * (size + 1e-6)).any(axis=0)
+        ).any():
+            raise GenbootError(
+                f"{listed(np.array(names)[changed])} depends on the other rows, so it means "
+                "something else in new data. Use center() or scale(), or compute the column first."
+            )
+        return design
 
 
 @contextmanager
@@ -164,6 +188,14 @@ def _sides(formula: str, available: list[str]) -> tuple[SimpleFormula, SimpleFor
     context = {"__formulaic_variables_available__": available}
     with _explained(formula, " Put any name with spaces or symbols, or a keyword, in backticks."):
         parsed: Any = Formula(_with_symbols_quoted(formula), _context=context, _ordering="none")
+    response = takewhile(lambda token: token.token != "~", tokenize(formula))
+    if any(token.kind is token.Kind.OPERATOR and token.token != "+" for token in response) or (
+        formula.lstrip().startswith("~")
+    ):
+        raise GenbootError(
+            f"The left of {formula!r} must be a response. Wrap any arithmetic in I(), as in "
+            "'I(after - before) ~ x'; a formula would otherwise ignore it."
+        )
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
     if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
         raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'.")
@@ -194,13 +226,31 @@ def _columns_read(side: SimpleFormula, available: Container[str]) -> tuple[list[
     return list(dict.fromkeys(name for name, _ in found)), {name for name, is_c in found if is_c}
 
 
+def _syntax(factor: Any) -> ast.AST:
+    return ast.parse(re.sub("`([^`]*)`", lambda name: f"Q({name[1]!r})", factor.expr))
+
+
+def _refuse_sums_of_booleans(side: SimpleFormula, booleans: set[str]) -> None:
+    """In NumPy, True + True is True."""
+    spellings = booleans | {f"Q({name!r})" for name in booleans}
+    factors = (f for term in side for f in term.factors if f.eval_method.value == "python")
+    for node in (node for factor in factors for node in ast.walk(_syntax(factor))):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            parts = node.left, node.right
+            if all(isinstance(p, ast.Compare) or ast.unparse(p) in spellings for p in parts):
+                raise GenbootError(
+                    f"In {ast.unparse(node)!r}, + between true-or-false values means 'or'. To "
+                    "count them, write 1*a + 1*b; for 'or', write a | b."
+                )
+
+
 def _names_in(factor: Any) -> Iterator[tuple[str, bool]]:
     """formulaic's own `required_variables` misses those inside bs(), poly() and center()."""
     if factor.eval_method.value == "lookup":
         yield factor.expr, False
     if factor.eval_method.value != "python":
         return
-    tree = ast.parse(re.sub("`([^`]*)`", lambda name: f"Q({name[1]!r})", factor.expr))
+    tree = _syntax(factor)
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
     functions = [call.func for call in calls]
     wrapped = [call.args[0] for call in calls if ast.unparse(call.func) == "C" and call.args]

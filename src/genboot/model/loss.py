@@ -1,6 +1,7 @@
 """The source made of a user's loss, its data and its starting values."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError
+from genboot.errors import GenbootError, unknown_name
 from genboot.families import CustomLoss
-from genboot.model.columns import as_frame, checked_columns, unknown_name
+from genboot.model.columns import as_frame, checked_columns
 from genboot.model.source import Table, refuse_non_finite
+from genboot.model.tracing import Trace, traced
 
 
 class LossSource:
@@ -30,13 +32,31 @@ class LossSource:
         self.init, layout, self.terms = _flattened(init, names)
         self.family = CustomLoss(loss, layout, eta is not None, np.nan if eta is None else eta)
         self.description = getattr(loss, "__name__", "custom loss")
+        self.index = data.index if isinstance(data, pd.DataFrame) else None
         if not isinstance(data, Mapping):
             data = dict(as_frame(data).items())
         self.data = {str(name): np.array(values, ndmin=1) for name, values in data.items()}
         lengths = {name: len(values) for name, values in self.data.items()}
         if len(set(lengths.values())) != 1:
             raise GenbootError(f"The arrays in data must have one length, not {lengths}.")
-        self.numbers = {k: v for k, v in self.data.items() if v.dtype.kind in "biuf"}
+        if not max(lengths.values()):
+            raise GenbootError("The data has no rows.")
+        # Narrow integers would wrap around in the loss's arithmetic.
+        widths = {"b": bool, "i": np.int64, "u": np.int64, "f": float}
+        self.numbers = {
+            name: values.astype(widths[values.dtype.kind], copy=False)
+            for name, values in self.data.items()
+            if values.dtype.kind in widths
+        }
+        reads = self._trace(self.family).reads[1]
+        # The loss may still look an entry up, so the others are kept as placeholders.
+        unread = tuple((k, v.shape[1:]) for k, v in self.numbers.items() if not reads[k])
+        self.family = replace(self.family, unread=unread)
+        self.numbers = {name: values for name, values in self.numbers.items() if reads[name]}
+        if not self.numbers:
+            raise GenbootError(
+                "The loss reads nothing from its row, so resampling changes nothing."
+            )
         self.complete = np.ones(max(lengths.values()), bool)
         for name, values in self.numbers.items():
             cells = values.reshape(len(values), -1)
@@ -50,12 +70,27 @@ class LossSource:
         return checked_columns(as_frame({name: self.data[name]}), [name], [name] * is_label)[name]
 
     def table(self, rows: Array, allow_intercept: bool, penalised: bool) -> Table:
-        columns = {
-            name: values[rows].astype(float if values.dtype.kind == "f" else values.dtype)
-            for name, values in self.numbers.items()
-        }
+        columns = {name: values[rows] for name, values in self.numbers.items()}
         self._check_start(columns, rows)
         return Table(self.terms, columns=columns)
+
+    def current(self, family: CustomLoss) -> CustomLoss:
+        """The family, marked with what its function computes now."""
+        return replace(family, digest=self._trace(family).digest)
+
+    def penalty_digest(self, penalty: Callable[[Any], Any]) -> str:
+        """Check a user's penalty, and return its `Trace.digest`."""
+        usage = "It is called as penalty(theta)."
+        return traced("penalty", usage, penalty, self.family.unpack(self.init)).digest
+
+    def _trace(self, family: CustomLoss) -> Trace:
+        usage = (
+            "It is called as loss(theta, row), with eta third if from_loss was given one. row is a "
+            "dict of a single row's values: sum over any axis that is left."
+        )
+        row = family.whole_row({name: values[0] for name, values in self.numbers.items()})
+        eta = [family.eta] * family.takes_eta
+        return traced("loss", usage, family.function, family.unpack(self.init), row, *eta)
 
     def signature(self, columns: dict[str, Array], penalty: Any) -> list[str]:
         """Values that tell this loss from another, rounded so that all machines agree on them."""
@@ -68,37 +103,13 @@ class LossSource:
 
     def _evaluate(self, theta: Array, columns: dict[str, Array]) -> tuple[Array, Array]:
         with jax.enable_x64(True):
-            losses, slopes = _losses_and_slopes(self.family, theta, columns, self.family.eta)
+            losses, slopes = _losses_and_slopes(
+                self.current(self.family), theta, columns, self.family.eta
+            )
             return np.asarray(losses), np.asarray(slopes)
 
     def _check_start(self, columns: dict[str, Array], rows: Array) -> None:
-        try:
-            losses, slopes = self._evaluate(self.init, columns)
-        except jax.errors.TracerArrayConversionError as error:
-            raise GenbootError(
-                "The loss uses NumPy, which cannot be differentiated. Import jax.numpy as jnp and "
-                "write jnp.exp for np.exp, and so on; SciPy's functions are in jax.scipy."
-            ) from error
-        except jax.errors.ConcretizationTypeError as error:
-            raise GenbootError(
-                "The loss uses `if`, float() or the math module on a traced value. Write "
-                "jnp.where(condition, a, b) for a branch, and use jax.numpy's functions."
-            ) from error
-        except KeyError as error:
-            known = [*columns, *(name for name, _ in self.family.layout or ())]
-            raise GenbootError(
-                "The loss failed. " + unknown_name("numeric entry", str(error.args[0]), known)
-            ) from error
-        except (TypeError, IndexError, AttributeError) as error:
-            raise GenbootError(
-                f"The loss failed on one row ({error}). It is called as loss(theta, row), with eta "
-                "third if from_loss was given one; row is a dict of that row's values."
-            ) from error
-        if losses.ndim != 1:
-            raise GenbootError(
-                f"The loss must return a scalar for one row, not shape {losses.shape[1:]}. It sees "
-                "a single row at a time: sum over any axis that is left."
-            )
+        losses, slopes = self._evaluate(self.init, columns)
         for what, values in (("loss", losses), ("loss's gradient", slopes)):
             if not np.isfinite(values).all():
                 raise GenbootError(

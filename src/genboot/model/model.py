@@ -14,7 +14,7 @@ from genboot.model import checks
 from genboot.model.columns import as_frame, checked_columns
 from genboot.model.extras import label_codes, read_extra, sampling_units
 from genboot.model.penalty import ElasticNet, Penalty, as_penalty
-from genboot.model.source import ArraySource, Source, Table, refuse_non_finite
+from genboot.model.source import ArraySource, Source, Table, as_matrix, refuse_non_finite
 from genboot.weights.units import Units
 
 _EXTRAS = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
@@ -160,16 +160,20 @@ class Model:
         """The design matrix of the rows kept, or of new data."""
         if self._design is None or self.table.encode is None:
             raise GenbootError("A model from a loss has no design matrix. Use apply(fn) instead.")
-        return self._design if new_data is None else self.table.encode(new_data)[:, self._kept]
+        if new_data is None:
+            return self._design
+        columns = self.table.encode(new_data)
+        if self.dropped:
+            checks.require_estimable(columns, self.table, self._kept, self.weights, self.baselines)
+        return columns[:, self._kept]
 
     def new_offset(self, new_data: Any, offset: Any = None) -> Array:
         """The offset of new rows: `offset`, or their column of the name that the model used."""
-        offset = self._options["offset"] if offset is None else offset
+        if offset is None and not isinstance(offset := self._options["offset"], str | None):
+            raise GenbootError("The model's offset was an array, so pass offset= for the new rows.")
         if isinstance(offset, str):
             offset = checked_columns(as_frame(new_data), [offset])[offset]
-        elif offset is not None and offset is self._options["offset"]:
-            raise GenbootError("The model's offset was an array, so pass offset= for the new rows.")
-        values = np.atleast_1d(np.asarray(0.0 if offset is None else offset, dtype=float))
+        values = as_matrix(np.atleast_1d(0.0 if offset is None else offset), "offset").ravel()
         refuse_non_finite(~np.isfinite(values)[:, None], ["offset"], range(len(values)))
         return values
 

@@ -35,6 +35,7 @@ class Source(Protocol):
     """A user's data, before any row is left out."""
 
     description: str
+    index: pd.Index | None
     complete: Array  # (rows,) whether a row has every value that the model reads
 
     def column(self, name: str, is_label: bool) -> pd.Series:
@@ -44,6 +45,21 @@ class Source(Protocol):
     def table(self, rows: Array, allow_intercept: bool, penalised: bool) -> Table:
         """The numbers for the rows at these positions."""
         ...
+
+
+def require_same_order(index: pd.Index | None, values: Any, name: str) -> None:
+    """Values are matched to rows by position, which a reordered pandas index contradicts."""
+    if index is None or not isinstance(values, pd.Series | pd.DataFrame):
+        return
+    if (
+        len(values) == len(index)
+        and not values.index.equals(index)
+        and index.isin(values.index).all()
+    ):
+        raise GenbootError(
+            f"{name} has the data's index in another order. To match by label, reindex it; to "
+            "match by position, pass its .to_numpy()."
+        )
 
 
 def require_width(n_rows: int, n_terms: int, penalised: bool, remedy: str) -> None:
@@ -63,7 +79,7 @@ class ArraySource:
     def __init__(self, X: Any, y: Any, intercept: bool, names: Sequence[str] | None) -> None:
         self.intercept = bool(intercept)
         self.labels = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-        predictors = _as_matrix(X, "X")
+        predictors = as_matrix(X, "X")
         n_rows, width = predictors.shape
         if names is None:
             names = self.labels or [f"x{j + 1}" for j in range(width)]
@@ -73,6 +89,8 @@ class ArraySource:
         if len(set(self.terms)) < len(self.terms):
             raise GenbootError("Term names must differ from each other and from 'Intercept'.")
         self.design = self._with_intercept(predictors)
+        self.index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        require_same_order(self.index, y, "y")
         self.response = _as_response(y)
         if len(self.response) != n_rows:
             raise GenbootError(f"X has {n_rows} rows, but y has {len(self.response)}.")
@@ -118,7 +136,7 @@ class _ArrayEncoder:
                 new_data = checked_columns(frame, source.labels or names)
         elif np.ndim(new_data) == 1 and len(names) > 1:
             new_data = [new_data]
-        predictors = _as_matrix(new_data, "The new data")
+        predictors = as_matrix(new_data, "The new data")
         if predictors.shape[1] != len(names):
             raise GenbootError(
                 f"The new data has {predictors.shape[1]} columns, but X had {len(names)}."
@@ -139,7 +157,7 @@ def refuse_non_finite(
         )
 
 
-def _as_matrix(values: Any, name: str) -> Array:
+def as_matrix(values: Any, name: str) -> Array:
     if hasattr(values, "toarray"):
         n_rows, width = values.shape
         require_room(name, n_rows, width, "Sparse matrices are made dense; use fewer columns.")

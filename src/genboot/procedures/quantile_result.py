@@ -12,10 +12,9 @@ import pandas as pd
 
 from genboot import storage
 from genboot.arrays import Array
-from genboot.errors import GenbootError
+from genboot.errors import GenbootError, unknown_name
 from genboot.generator.audit import Audit
 from genboot.inference.constancy import ConstancyTest, constancy_test
-from genboot.model.columns import unknown_name
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.draws import Draws
 from genboot.procedures.bootstrap.prediction import LinearPredictor, varying_column

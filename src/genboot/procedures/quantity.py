@@ -89,6 +89,8 @@ class Quantity:
         estimate = longer.values(fit.estimate[None], None if ones is None else ones[:1])[0]
         if not len(estimate):
             raise GenbootError("The function returned no values.")
+        if np.isnan(estimate).all():
+            raise GenbootError("The function returned None or NaN at the estimate.")
         scale = scale_of(lambda theta: longer.values(theta, ones), fit.estimate, fit.probes)
         names = self._names(statistic, len(estimate)) if names is None else names
         return replace(longer, names=names, estimate=estimate, scale=scale)

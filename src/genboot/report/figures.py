@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError, listed
+from genboot.errors import GenbootError, listed, unknown_name
 from genboot.report.text import printable
 
 # From Okabe and Ito's palette, which survives colour blindness and greyscale printing.
@@ -131,7 +131,8 @@ def _chosen_positions(names: list[str], terms: Sequence[str] | str | None) -> li
         return list(range(min(len(names), MOST_PANELS)))
     chosen = [terms] if isinstance(terms, str) else list(dict.fromkeys(terms))
     unknown = [term for term in chosen if term not in names]
-    if unknown or not chosen:
-        problem = f"There is no term {listed(unknown)}" if unknown else "No term was chosen"
-        raise GenbootError(f"{problem}. The terms are {listed(names, most=20)}.")
+    if unknown:
+        raise GenbootError(unknown_name("term", str(unknown[0]), list(names)))
+    if not chosen:
+        raise GenbootError(f"No term was chosen. The terms are {listed(names, most=20)}.")
     return [names.index(term) for term in chosen]

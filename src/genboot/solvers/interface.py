@@ -108,7 +108,7 @@ class Solver(Protocol):
 
         Args:
             weights: (B, n), float32 or float64. They multiply the model's own weights, so ones
-                give the full-data fit. Every row has a positive sum.
+                give the full-data fit. A row of zeros determines nothing.
             grid: (K,) values of λ for a penalised model, otherwise of η (NaN if it has none).
             start: (B, K, p) guesses, which a solver may ignore.
         """

@@ -67,7 +67,7 @@ class Folds:
     @classmethod
     def one_out(cls, units: Units) -> "Folds":
         """A fold for each cluster, row or, with frequencies, individual."""
-        unit = units.expand(np.arange(units.count))
+        unit = units.labels
         folds = cls.from_labels(unit[None])
         shares = 1 / units.copies[unit[folds.rows]]
         return cls(folds.rows, shares, folds.bounds, units.copies * 1.0, folds.n_rows)
@@ -101,7 +101,7 @@ class Folds:
     def unit_training(self, units: Units, folds: range | Array) -> Array:
         """The same weights (len(folds), U), for units."""
         weights = np.empty((len(folds), units.count))
-        weights[:, units.expand(np.arange(units.count))] = self.training(folds)
+        weights[:, units.labels] = self.training(folds)
         return weights
 
     def shuffled(self, units: Units, count: int, rng: np.random.Generator) -> Array:

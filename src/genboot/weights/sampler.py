@@ -27,7 +27,6 @@ class Stream(IntEnum):
     GROUPS = 4
     NETWORK = 5
     FOLDS = 6
-    JACKKNIFE = 7
 
 
 def as_seed(rng: Any) -> int:

@@ -73,8 +73,10 @@ class Multinomial(Scheme):
         else:  # large frequencies: the cost follows the table, not the individuals
             counts = np.hstack(
                 [
-                    rng.multinomial(total - fewer, present[first:last] / total, size)
-                    for total, (first, last) in zip(totals, pairwise(units.bounds), strict=True)
+                    rng.multinomial(total - fewer, part / part.sum(), size)
+                    for total, part in zip(
+                        totals, np.split(present, units.bounds[1:-1]), strict=True
+                    )
                 ]
             )
         return counts * (units.sizes / (totals - 1))[units.stratum] if fewer else counts
@@ -127,6 +129,10 @@ class Mammen(Scheme):
 
     name = "mammen"
     drops_units = False
+
+    def check(self, units: Units) -> None:
+        if units.stratified and units.sizes.max() >= 10**9:
+            raise GenbootError("Mammen weights need strata of under a billion. Use multinomial.")
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
         share: Array = np.array((5 - 5**0.5) / 10)

@@ -50,6 +50,11 @@ class Units:
     def count(self) -> int:
         return len(self.copies)
 
+    @property
+    def labels(self) -> Array:
+        """(n,) each row's unit."""
+        return np.arange(self.count) if self.of_row is None else self.of_row
+
     @cached_property
     def repeated(self) -> bool:
         """Whether any unit stands for several individuals."""
@@ -111,7 +116,7 @@ class Units:
 
     def thinned(self, stride: int) -> "Units":
         """The units of every so many rows, without their strata."""
-        rows = self.expand(np.arange(self.count))[::stride]
+        rows = self.labels[::stride]
         return Units.build(len(rows), None if self.of_row is None else rows)
 
     def grouped(self, group_of_unit: Array) -> "Units":

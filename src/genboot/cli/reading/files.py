@@ -14,8 +14,7 @@ from pandas.api import types
 
 from genboot.cli.reading.cells import CellReader
 from genboot.cli.reading.layout import TEXT, Grid, delimited_grid, name_key, workbook_grid
-from genboot.errors import GenbootError
-from genboot.model.columns import unknown_name
+from genboot.errors import GenbootError, unknown_name
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TOTAL_LABELS = {"total", "totals", "grand total", "sum", "mean", "average"}

@@ -133,6 +133,6 @@ class Account:
                 notes.append(
                     f"n_inner={sample.n_inner} is too small to resolve the calibrated level of "
                     f"{self.named(coarse)}: the limits are the most extreme draws, and may still "
-                    "be too narrow. Raise n_inner, or lower the confidence level."
+                    "be too narrow. Raise n_inner or, if the data are very few, lower the level."
                 )
         return notes

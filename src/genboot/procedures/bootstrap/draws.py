@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError, warn
+from genboot.errors import GenbootError, unknown_name, warn
 from genboot.inference import intervals, tests
 from genboot.inference.sample import Inner, Sample, finite_moments
 from genboot.limits import require_choice, require_room, require_share
-from genboot.model.columns import unknown_name
 from genboot.procedures.bootstrap.account import NOT_CONFIDENCE, Account
 from genboot.report.summary import Summary
 
@@ -261,8 +260,8 @@ class Draws:
             return interval(self._sample)
         if self._accelerated.acceleration is None:
             raise GenbootError(
-                "BCa does not hold for moving-block weights, your own weights or a lasso, ridge or "
-                "elastic-net path. Use kind='percentile'."
+                "BCa does not hold for moving-block weights, your own weights, a lasso or elastic "
+                "net, or a very wide ridge. Use kind='percentile'."
             )
         return interval(self._accelerated)
 

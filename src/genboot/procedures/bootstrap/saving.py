@@ -4,6 +4,7 @@ from typing import Any
 
 from genboot import storage
 from genboot.arrays import Array
+from genboot.errors import GenbootError
 from genboot.generator.demand import Demand
 from genboot.inference.sample import Inner, Sample
 from genboot.model.model import Model
@@ -50,6 +51,10 @@ def unpack_replicates(
     model: Model, description: dict[str, Any], arrays: dict[str, Array]
 ) -> Replicates:
     demand = Demand.restored(model, description["demand"], storage.within("demand", arrays))
+    if model.penalty is not None and model.lam != demand.grid[0]:
+        raise GenbootError(
+            f"The result is for another model, with lam = {float(demand.grid[0])!r}, not {model.lam}."
+        )
     engine = Engine(exact_solver(model), demand)
     if "generator" in description:
         from genboot.generator.generator import Generator

@@ -1,5 +1,6 @@
 """The full-data fit, and the whitened coordinates around it in which every replicate is solved."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -55,7 +56,7 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
     if near is None:
         anchor = _piloted(model, eta, lam) or _whitened(model, _rough_surface(model, eta, lam))
     else:
-        anchor = _whitened(model, near.at(eta if near.penalty is None else lam))
+        anchor = _whitened(model, near.at(np.array(eta if near.penalty is None else lam)))
     custom = isinstance(model.family, CustomLoss)
     for _ in range(8):
         solution = newton(anchor.calculus, ones, origin, model.family.can_diverge)
@@ -134,12 +135,19 @@ def _descended(surface: Surface, start: Array) -> Array:
 def _whitened(model: Model, surface: Surface) -> Anchor:
     """Rescale so that the Hessian at δ = 0 is the identity and the mean sandwich variance is 1."""
     calculus, (n, p) = calculus_of(surface), (len(model.rows), len(model.terms))
-    hessian = calculus.derivatives(np.zeros((1, p)), np.ones((1, n)))[2][0]
-    scores = calculus.scores()
+    with ThreadPoolExecutor(1) as background:  # on a first call, the two then compile together
+        derivatives = background.submit(calculus.derivatives, np.zeros((1, p)), np.ones((1, n)))
+        scores = calculus.scores()
+    hessian = derivatives.result()[2][0]
     if not (np.isfinite(hessian).all() and np.isfinite(scores).all()):
         raise GenbootError(
             "The loss or its derivatives overflow. Rescale the response, and check that an "
             "offset is on the scale of the linear predictor (for counts, the log of the exposure)."
+        )
+    if not hessian.any() and isinstance(model.family, CustomLoss):
+        raise GenbootError(
+            "The loss has no curvature, as with an absolute value, and from_loss needs a smooth "
+            "one. For absolute or check losses, use family='lad' or gb.Quantile."
         )
     if isinstance(model.family, Huber):  # its loss may have no curvature in some direction
         hessian = hessian + 1e-3 * calculus.information(np.ones((1, n)))[0]

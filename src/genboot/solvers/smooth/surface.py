@@ -40,13 +40,14 @@ class Ridge:
         return (loaded * theta**2).sum(axis=-1) / 2
 
 
-@pytree("family", "function")
+@pytree("family", "function", "digest")
 @dataclass(frozen=True)
 class CustomPenalty:
     """A user's smooth function of the parameters."""
 
     family: CustomLoss
     function: Callable[[Any], Any]
+    digest: str
 
     def load(self, weights: Any) -> None:
         return None
@@ -79,7 +80,9 @@ class Surface:
         offset = np.zeros(n) if model.offset is None else model.offset
         rows: Rows
         if isinstance(family, CustomLoss):
-            rows = CustomRows(family, model.table.columns, np.zeros(p), np.eye(p))
+            rows = CustomRows(
+                model.source.current(family), model.table.columns, np.zeros(p), np.eye(p)
+            )
         elif isinstance(family, Cox):
             strata = np.zeros(n, int) if model.baselines is None else model.baselines
             centred = centred_within(np.column_stack([offset, model.design()]), strata)
@@ -92,7 +95,9 @@ class Surface:
                 design = LazyProduct(design, np.eye(p))
             rows = LinearRows(family, design, offset, model.response)
         weights = model.weights / model.weights.sum()
-        return cls(rows, weights, np.zeros(p), np.eye(p), eta, lam, _penalty_of(model))
+        return cls(
+            rows, weights, np.zeros(p), np.eye(p), np.array(eta), np.array(lam), _penalty_of(model)
+        )
 
     def at(self, value: Any) -> "Surface":
         """At another grid value: λ with a penalty, else η."""
@@ -134,7 +139,9 @@ class Surface:
 def _penalty_of(model: Model) -> Ridge | CustomPenalty | None:
     if callable(model.penalty):
         assert isinstance(model.family, CustomLoss)
-        return CustomPenalty(model.family, model.penalty)
+        return CustomPenalty(
+            model.family, model.penalty, model.source.penalty_digest(model.penalty)
+        )
     if model.penalty is None:
         return None
     if isinstance(model.family, CustomLoss) or not model.penalty.standardize:

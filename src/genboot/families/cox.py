@@ -27,7 +27,7 @@ _CENSORED_WORDS = {"censored", "alive", "living", "survived", "no event", "none"
 
 
 def _event_among(values: list[Any]) -> Any:
-    """Words go by their meaning: in sorted order, "remission" would be the event after "relapse"."""
+    """Words go by their meaning: sorted order would take "remission", not "relapse"."""
     if not all(isinstance(value, str) and not value.isdecimal() for value in values):
         return values[1]
     words = [value.casefold() for value in values]

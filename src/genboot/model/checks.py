@@ -116,6 +116,6 @@ def require_estimable(
     gaps = columns - columns[:, kept] @ np.linalg.lstsq(design[:, kept], design)[0]
     if (broken := np.abs(gaps) > 1e-5 * (1 + np.abs(columns).max(axis=1, keepdims=True))).any():
         raise GenbootError(
-            f"The data cannot give a prediction for new row {broken.any(axis=1).argmax()}: it needs "
+            f"The data give no prediction for new row {broken.any(axis=1).argmax()}: it needs "
             f"{listed(np.array(table.terms)[broken.any(axis=0)])}, which was dropped as collinear."
         )

@@ -53,7 +53,7 @@ def unpack_replicates(
     demand = Demand.restored(model, description["demand"], storage.within("demand", arrays))
     if model.penalty is not None and model.lam != demand.grid[0]:
         raise GenbootError(
-            f"The result is for another model, with lam = {float(demand.grid[0])!r}, not {model.lam}."
+            f"The result is for another model: lam = {float(demand.grid[0])!r}, not {model.lam}."
         )
     engine = Engine(exact_solver(model), demand)
     if "generator" in description:

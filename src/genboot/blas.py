@@ -1,7 +1,11 @@
-"""Keeping NumPy's linear algebra to one thread while ours are at work."""
+"""Keeping NumPy's linear algebra to one thread during a job.
+
+Our own threads fill the cores. OpenBLAS's would spin beside them once woken, and on a busy machine
+they make a fit of 300 terms fifteen times slower.
+"""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any
@@ -20,7 +24,7 @@ def _controller() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Our threads already fill the cores. The limit is process-wide, so the last user lifts it."""
+    """The limit is process-wide, so the last user lifts it."""
     global _users, _limit
     with _lock:
         if not _users:
@@ -33,8 +37,3 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.restore_original_limits()
-
-
-def blas_threads_for(n_rows: int, n_terms: int) -> AbstractContextManager[None]:
-    """One thread for small data: once woken, OpenBLAS's others spin for longer than such a job."""
-    return one_blas_thread() if n_rows * n_terms**2 < 2**28 else nullcontext()

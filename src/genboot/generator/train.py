@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, warn
 from genboot.generator.choose import automatic_groups, blueprint_for, requested_groups
 from genboot.generator.demand import Demand
@@ -18,6 +19,7 @@ from genboot.solvers.solve import grid_values
 from genboot.weights.sampler import as_seed
 
 
+@one_blas_thread()
 def train(
     model: Model,
     weights: Any = "multinomial",

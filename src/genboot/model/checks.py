@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.blas import blas_threads_for
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, listed
 from genboot.families import Cox, CustomLoss, Family
 from genboot.limits import require_room
@@ -79,6 +79,7 @@ def read_response(family: Family, table: Table, weights: Array) -> tuple[Array, 
     return np.array(response), event
 
 
+@one_blas_thread()
 def terms_kept(
     family: Family, table: Table, weights: Array, factors: Array, baselines: Array | None
 ) -> Array:
@@ -94,8 +95,7 @@ def terms_kept(
         design = table.design if free.all() else table.design[:, free]
         if isinstance(family, Cox):
             design = centred_within(design, baselines)
-        with blas_threads_for(*design.shape):
-            kept[free] = independent_columns(design, weights)
+        kept[free] = independent_columns(design, weights)
     if not kept.any():
         raise GenbootError("The model has no terms to estimate: none of its columns varies.")
     return kept

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, warn
 from genboot.families import CustomLoss
 from genboot.generator.demand import Demand
@@ -32,6 +33,7 @@ _EXTENSIONS = 3
 _EXTENSION_SIZE = 25
 
 
+@one_blas_thread()
 def cross_validate(
     model: Model,
     lambdas: Any = None,

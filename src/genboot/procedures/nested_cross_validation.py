@@ -8,6 +8,7 @@ import pandas as pd
 
 from genboot import storage
 from genboot.arrays import Array
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
 from genboot.generator.demand import Demand
 from genboot.limits import require_choice, require_count
@@ -88,6 +89,7 @@ class NestedResult(TuningResult):
         return super().unpacked(model, whole, storage.within("own", arrays))
 
 
+@one_blas_thread()
 def nested_cross_validate(
     model: Model,
     lambdas: Any = None,

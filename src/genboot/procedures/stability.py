@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, warn
 from genboot.generator.demand import Demand
 from genboot.limits import require_count, require_room
@@ -96,6 +97,7 @@ class StabilityResult(TuningResult):
         return self.paths[-1] >= self.threshold - 1e-12
 
 
+@one_blas_thread()
 def stability_selection(
     model: Model,
     n_pairs: int = 50,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, listed, warn
 from genboot.families import CustomLoss, Huber
 from genboot.limits import require_room
@@ -17,6 +18,7 @@ from genboot.solvers.exact import ExactSolver
 from genboot.solvers.failures import reported_coefficients
 
 
+@one_blas_thread()
 def solve(model: Model, weights: Any = None, lam: Any = None, eta: Any = None) -> Array:
     """Fit a model exactly, to 1e-6 of a standard error.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.blas import blas_threads_for
+from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
 from genboot.generator.demand import Demand
 from genboot.limits import require_count
@@ -62,6 +62,7 @@ def bootstrap(
     )
 
 
+@one_blas_thread()
 def resample(
     exact: ExactSolver,
     grid: Array,
@@ -83,15 +84,14 @@ def resample(
     n_resamples = checked_resamples(demand, n_resamples, default_resamples)
     require_room_for_draws(n_resamples, n_inner, len(names))
 
-    with blas_threads_for(len(model.rows), len(model.terms)):
-        fit = joined_fit(exact, grid)
-        quantity = Quantity.coefficients(names, fit, model.weights)
-        if statistic is not None:  # tried before the work, in case it raises
-            statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
-            quantity = quantity.then(statistic, fit)
-        engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
-        replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner)
-        return BootstrapResult.of(replicates, quantity)
+    fit = joined_fit(exact, grid)
+    quantity = Quantity.coefficients(names, fit, model.weights)
+    if statistic is not None:  # tried before the work, in case it raises
+        statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
+        quantity = quantity.then(statistic, fit)
+    engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
+    replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner)
+    return BootstrapResult.of(replicates, quantity)
 
 
 def checked_resamples(demand: Demand, n_resamples: int | None, default: int) -> int:

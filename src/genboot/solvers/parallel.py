@@ -57,8 +57,8 @@ def run_blocks(
     backend = get_active_backend(prefer="threads")[0]
     configured = get_active_backend()[1]  # with a preference, joblib would answer 1 for "not set"
     threads = local or getattr(backend, "uses_threads", False)
-    # One thread more than there are cores keeps them busy while others wait on XLA's own threads.
-    workers = n_jobs or configured or (cpu_count() + 1 if threads else -1)
+    # With short blocks, a spare thread keeps the cores busy while others wait on XLA's own.
+    workers = n_jobs or configured or (cpu_count() + (seconds < 0.03) if threads else -1)
     if threads and (len(blocks) == 1 or seconds * len(blocks) < _NOT_WORTH_THREADS):
         workers = 1
     balanced = -(-len(blocks) // (8 * effective_n_jobs(workers)))

@@ -8,14 +8,22 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.errors import listed
 from genboot.inference.sample import Sample
+from genboot.model.model import Model
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.quantity import Quantity
 from genboot.solvers.interface import Status
+from genboot.weights.schemes import Scheme
 
 NOT_CONFIDENCE = (
     "The penalty biases these estimates, so the limits describe the spread of the draws and are "
     "not valid confidence intervals."
 )
+
+
+def default_kind(model: Model, scheme: Scheme, n_inner: int) -> str:
+    """The kind of interval that the coverage study favours."""
+    regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
+    return "calibrated" if n_inner else "bca" if regular else "percentile"
 
 
 @dataclass(frozen=True)
@@ -60,13 +68,12 @@ class Account:
             grid = engine.demand.grid
             many = f"{len(grid)} levels from {grid.min():g} to {grid.max():g}"
             facts["Family"] = f"{model.family.name} ({many if len(grid) > 1 else f'{grid[0]:g}'})"
-        regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
         return cls(
             quantity.names,
             facts | engine.facts(),
             engine.method,
             replicates.sampler.seed,
-            "calibrated" if replicates.n_inner else "bca" if regular else "percentile",
+            default_kind(model, scheme, replicates.n_inner),
             model.penalty is not None and bool(engine.demand.grid.any()),
             model.sparse and not quantity.steps,
             model.family.name == "cox" and not quantity.steps,

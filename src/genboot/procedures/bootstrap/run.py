@@ -11,6 +11,8 @@ from genboot.errors import GenbootError
 from genboot.generator.demand import Demand
 from genboot.limits import require_count
 from genboot.model.model import Model
+from genboot.procedures.bootstrap.account import default_kind
+from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.bootstrap.replicates import Replicates, joined_fit, require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.engine import choose_engine
@@ -89,8 +91,12 @@ def resample(
     if statistic is not None:  # tried before the work, in case it raises
         statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
         quantity = quantity.then(statistic, fit)
+    jackknives = {}
+    if default_kind(model, demand.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
+        # It needs a table as large as the data, so it goes before the solvers take their memory.
+        jackknives[quantity.weighted] = Jackknife(exact, grid, fit, quantity.weighted)
     engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
-    replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner)
+    replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner, jackknives)
     return BootstrapResult.of(replicates, quantity)
 
 

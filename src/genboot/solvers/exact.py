@@ -1,7 +1,8 @@
 """What procedures and generators need from an exact solver, beyond `solve`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,6 +73,11 @@ class ExactSolver(ABC):
 
         It is sent to workers, so it holds only the arrays that it needs.
         """
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Wraps a job that will resample, whose code may then be compiled during the full fit."""
+        yield
 
     def failure_likely(self, sampler: Sampler, n_outer: int, n_inner: int) -> bool:
         """Whether over 0.01 replicates may lose a level, or all its events or non-events."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache, wraps
+from functools import cache, cached_property
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
@@ -38,24 +38,34 @@ def _options() -> dict[str, Any]:
     return _CPU_OPTIONS
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function of pytrees, once per shape, and return its results as NumPy arrays."""
-    lock, shapes_seen = Lock(), set()
+class compiled:
+    """A function of pytrees, compiled once per shape, whose results come back as NumPy arrays."""
 
-    @cache
-    def jitted() -> Any:
-        return jax.jit(function, compiler_options=_options())
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._lock = function, Lock()
+        self._shapes_seen: set[tuple[Any, ...]] = set()
 
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        shapes = tuple(getattr(leaf, "shape", None) for leaf in jax.tree.leaves(arguments))
-        # The first call takes a lock, or each thread would compile its own copy.
-        with settings(), nullcontext() if shapes in shapes_seen else lock:
-            result = jitted()(*arguments)
-            shapes_seen.add(shapes)
+    def __call__(self, *arguments: Any) -> Any:
+        with self._turn(arguments):
+            result = self._jitted(*arguments)
         return jax.tree.map(np.asarray, result)
 
-    return call
+    def ahead(self, *outlines: Any) -> None:
+        """Compile for arguments of these shapes and types, before they exist."""
+        with self._turn(outlines):
+            self._jitted.lower(*outlines).compile()
+
+    @contextmanager
+    def _turn(self, arguments: Any) -> Iterator[None]:
+        """The first use of a shape takes a lock, or each thread would compile its own copy."""
+        shapes = tuple(getattr(leaf, "shape", None) for leaf in jax.tree.leaves(arguments))
+        with settings(), nullcontext() if shapes in self._shapes_seen else self._lock:
+            yield
+            self._shapes_seen.add(shapes)
+
+    @cached_property
+    def _jitted(self) -> Any:
+        return jax.jit(self._function, compiler_options=_options())
 
 
 def cast(tree: Tree, dtype: type) -> Tree:

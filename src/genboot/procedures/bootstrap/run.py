@@ -86,17 +86,18 @@ def resample(
     n_resamples = checked_resamples(demand, n_resamples, default_resamples)
     require_room_for_draws(n_resamples, n_inner, len(names))
 
-    fit = joined_fit(exact, grid)
-    quantity = Quantity.coefficients(names, fit, model.weights)
-    if statistic is not None:  # tried before the work, in case it raises
-        statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
-        quantity = quantity.then(statistic, fit)
-    jackknives = {}
-    if default_kind(model, demand.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
-        # It needs a table as large as the data, so it goes before the solvers take their memory.
-        jackknives[quantity.weighted] = Jackknife(exact, grid, fit, quantity.weighted)
-    engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
-    replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner, jackknives)
+    with exact.preparing():
+        fit = joined_fit(exact, grid)
+        quantity = Quantity.coefficients(names, fit, model.weights)
+        if statistic is not None:  # tried before the work, in case it raises
+            statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
+            quantity = quantity.then(statistic, fit)
+        jackknives = {}
+        if default_kind(model, demand.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
+            # It needs a table as large as the data, so it goes before the solvers take their memory.
+            jackknives[quantity.weighted] = Jackknife(exact, grid, fit, quantity.weighted)
+        engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
+        replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner, jackknives)
     return BootstrapResult.of(replicates, quantity)
 
 

@@ -12,6 +12,7 @@ from genboot.solvers.smooth.anchor import Anchor
 from genboot.solvers.smooth.calculus import calculus_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
+from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.smooth.sweeps import sweep
 from genboot.solvers.xla import Resident, cast, in_blocks
 from genboot.weights.units import Units
@@ -31,7 +32,7 @@ class Sweeper:
     def __init__(self, anchor: Anchor, units: Units | None, can_diverge: bool) -> None:
         self.calculus, self.can_diverge = anchor.calculus, can_diverge
         self.narrowest = anchor.narrowest
-        self.size = block_size(len(anchor.surface.weights), 2**16)  # small enough to stay in cache
+        self.size = _sweep_size(len(anchor.surface.weights))
         self.crowded = len(anchor.covariance) > 0.01 * (units.count if units else 0)
         self.equations = NormalEquations.if_suited(self.calculus)
         if self.equations:
@@ -112,6 +113,21 @@ class Resampler:
             solved = sweeper.solve(weights, delta, self.tolerance)
             parts.append(solved.mapped(surface.centre, surface.basis))
         return Solutions.side_by_side(parts)
+
+
+def compile_ahead(surface: Surface) -> None:
+    """Compile the float32 sweeps for surfaces of this one's shape."""
+
+    def outline(*shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, np.float32)
+
+    n, p = len(surface.weights), len(surface.centre)
+    outlined = jax.tree.map(lambda leaf: outline(*leaf.shape), surface)
+    sweep.ahead(outlined, outline(_sweep_size(n), n), outline(p), outline(p, p), outline())
+
+
+def _sweep_size(n_rows: int) -> int:
+    return block_size(n_rows, 2**16)  # small enough to stay in cache
 
 
 def grid_key(value: float) -> str:

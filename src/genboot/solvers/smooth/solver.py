@@ -1,5 +1,8 @@
 """The exact solver for every smooth model: GLMs, Huber, Cox and users' losses, with any ridge."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +14,8 @@ from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.smooth.anchor import Anchor, find_anchor
 from genboot.solvers.smooth.newton import newton
-from genboot.solvers.smooth.resampler import Resampler, Sweeper, grid_key
+from genboot.solvers.smooth.resampler import Resampler, Sweeper, compile_ahead, grid_key
+from genboot.solvers.smooth.surface import Surface
 from genboot.weights.sampler import Sampler
 
 
@@ -77,6 +81,14 @@ class SmoothSolver(ExactSolver):
                 self._sweepers[key] = Sweeper(self.anchor(value), drawn, can_diverge)
             sweepers[key[0]] = self._sweepers[key]
         return Resampler(sweepers, tolerance)
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        family = self.model.family
+        with ThreadPoolExecutor(1) as background:
+            if isinstance(family, LinearFamily) and not family.quadratic and not self.model.penalty:
+                background.submit(compile_ahead, Surface.of(self.model, 0.0, 0.0))
+            yield
 
     @property
     def sweep_seconds(self) -> float:

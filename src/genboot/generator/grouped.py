@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
@@ -18,10 +16,9 @@ from genboot.generator.blueprint import Blueprint
 from genboot.generator.smooth import ScoreSteps
 from genboot.generator.steps import initial_steps
 from genboot.solvers.exact import ExactSolver
-from genboot.solvers.smooth.rows import SeparateRows
+from genboot.solvers.smooth.calculus import RowCalculus
 from genboot.solvers.smooth.solver import SmoothSolver
-from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.xla import cast, compiled, in_blocks, pytree
+from genboot.solvers.xla import cast, in_blocks, pytree
 from genboot.weights.units import Units
 
 _POOLED_ROWS = 8192
@@ -61,14 +58,15 @@ class GroupedBlueprint(Blueprint):
 
     @cached_property
     def task(self) -> GroupedTask:
-        anchor = self.exact.anchor(self.span.low)
+        calculus = self.exact.anchor(self.span.low).calculus
+        assert isinstance(calculus, RowCalculus)
         units, p = self.demand.sampler.units, len(self.model.terms)
         width = min(-(-len(self.model.rows) // units.count), 1024)
-        scores = anchor.calculus.scores()
+        scores = calculus.scores()
         task = GroupedTask(
             units.collect(scores),
-            _group_hessians(anchor.surface, units, width).reshape(-1, p * p),
-            _third_derivative(anchor.surface, scores, width).reshape(p, p * p),
+            _group_hessians(calculus, units, width).reshape(-1, p * p),
+            _third_derivative(calculus, scores, width).reshape(p, p * p),
         )
         return cast(task, np.float32)
 
@@ -91,7 +89,7 @@ def grouped_seconds(exact: ExactSolver, n_groups: int, n_replicates: int) -> flo
     return setting_up + checks + n_replicates * n_groups * (1e-9 + 1.2e-11 * p * p)
 
 
-def _group_hessians(surface: Surface, units: Units, width: int) -> Array:
+def _group_hessians(calculus: RowCalculus, units: Units, width: int) -> Array:
     """(S, p, p). Groups are cut into runs of one length, so that one compilation serves all."""
     assert units.of_row is not None
     sizes = np.bincount(units.of_row)
@@ -99,12 +97,12 @@ def _group_hessians(surface: Surface, units: Units, width: int) -> Array:
     firsts, order = np.cumsum(runs) - runs, np.argsort(units.of_row, kind="stable")
     places = np.arange(len(order)) + np.repeat(firsts * width - (np.cumsum(sizes) - sizes), sizes)
     rows, weights = np.zeros((runs.sum(), width), np.int64), np.zeros((runs.sum(), width))
-    rows.flat[places], weights.flat[places] = order, surface.weights[order]
-    origin = np.zeros((len(rows), len(surface.centre)))
-    return np.add.reduceat(_hessians(surface, rows, weights, origin), firsts)
+    rows.flat[places], weights.flat[places] = order, calculus.surface.weights[order]
+    origin = np.zeros((len(rows), len(calculus.surface.centre)))
+    return np.add.reduceat(_hessians(calculus, rows, weights, origin), firsts)
 
 
-def _third_derivative(surface: Surface, scores: Array, width: int) -> Array:
+def _third_derivative(calculus: RowCalculus, scores: Array, width: int) -> Array:
     """(p, p, p), by differences of the Hessian of a sample that favours influential rows."""
     n, p = scores.shape
     influence = np.einsum("ij,ij->i", scores, scores)
@@ -113,32 +111,20 @@ def _third_derivative(surface: Surface, scores: Array, width: int) -> Array:
     marks = (np.arange(count * width) + 0.5) * expected[-1] / (count * width)
     rows = np.searchsorted(expected, marks).reshape(count, width)
     weights = (
-        surface.weights[rows] * expected[-1] / (rows.size * np.diff(expected, prepend=0)[rows])
+        calculus.surface.weights[rows]
+        * expected[-1]
+        / (rows.size * np.diff(expected, prepend=0)[rows])
     )
     slopes = []
     for step in _STEP * np.eye(p):
         ahead, behind = (
-            _hessians(surface, rows, weights, np.tile(end, (count, 1))) for end in (step, -step)
+            _hessians(calculus, rows, weights, np.tile(end, (count, 1))) for end in (step, -step)
         )
         slopes.append((ahead - behind).sum(axis=0) / (2 * _STEP))
     return np.nan_to_num(slopes)
 
 
-def _hessians(surface: Surface, rows: Array, weights: Array, deltas: Array) -> Array:
-    """The Hessian of each run of rows, at its own δ."""
-
-    def of_block(block: Array, *rest: Array) -> Array:
-        assert isinstance(surface.rows, SeparateRows)
-        taken = surface.rows.taken(lambda column: column[block])
-        return _run_hessians(*cast((taken, *rest, surface.eta), np.float32))
-
-    return in_blocks(of_block, -(-_POOLED_ROWS // rows.shape[1]), rows, weights, deltas)
-
-
-@compiled
-def _run_hessians(rows: Any, weights: Any, deltas: Any, eta: Any) -> Any:
-    def hessian(run: Any, delta: Any) -> Any:
-        own = rows.taken(lambda column: column[run])
-        return jax.hessian(lambda at: own.total(at[None], weights[run][None], eta)[0])(delta)
-
-    return jax.vmap(hessian)(jnp.arange(len(deltas)), deltas)
+def _hessians(calculus: RowCalculus, rows: Array, weights: Array, deltas: Array) -> Array:
+    return in_blocks(
+        calculus.run_hessians, -(-_POOLED_ROWS // rows.shape[1]), rows, weights, deltas
+    )

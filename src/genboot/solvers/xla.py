@@ -16,6 +16,7 @@ Tree = TypeVar("Tree")
 # Our matrix products are thin. On those Eigen is up to twice as fast as XLA's default library.
 _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
     "xla_cpu_prefer_vector_width": 512,
     "xla_llvm_disable_expensive_passes": True,
 }

@@ -94,7 +94,7 @@ def resample(
             quantity = quantity.then(statistic, fit)
         jackknives = {}
         if default_kind(model, demand.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
-            # It needs a table as large as the data, so it goes before the solvers take their memory.
+            # It needs a table as large as the data, so it goes before the solvers take theirs.
             jackknives[quantity.weighted] = Jackknife(exact, grid, fit, quantity.weighted)
         engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
         replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner, jackknives)

@@ -89,6 +89,12 @@ class RowCalculus(Calculus):
         touched = np.flatnonzero(np.abs(rows).max(axis=1) > 1e-7)
         return Gram(rows[touched].astype(np.float32)), touched
 
+    def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
+        """(R, p, p) for runs of rows (R, m) with these weights, each at its own δ."""
+        assert isinstance(self.surface.rows, SeparateRows)
+        taken = self.surface.rows.taken(lambda column: column[rows])
+        return _run_hessians(taken, weights, deltas, self.surface.eta)
+
     @cached_property
     def _support_gram(self) -> Gram:
         """Scores away from the fit, where none is zero just because its row is fitted exactly."""
@@ -134,6 +140,11 @@ class LinearCalculus(RowCalculus):
     def support(self, stride: int = 1) -> Array:
         return self.rows.design[::stride] * np.sqrt(self._at_origin[1, ::stride, None])
 
+    def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
+        design = self.rows.design[rows]
+        linear = self.rows.linear[rows] + (design @ deltas[:, :, None])[:, :, 0]
+        return design.mT @ (design * (weights * self._row_derivatives(rows, linear)[2])[:, :, None])
+
     def _grams(self) -> Iterator[tuple[slice, Gram]]:
         return ((chunk, self._whole or Gram(self.rows.design[chunk])) for chunk in self._chunks)
 
@@ -148,11 +159,11 @@ class LinearCalculus(RowCalculus):
         values *= self.surface.weights
         return values
 
-    def _row_derivatives(self, chunk: slice, linear: Array) -> list[Array]:
+    def _row_derivatives(self, chunk: slice | Array, linear: Array) -> list[Array]:
         """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
         response = np.broadcast_to(self.rows.response[chunk], linear.shape).ravel()
         loss = _Loss(self.rows.family, float(self.surface.eta))
-        size = _CHUNK if len(self._chunks) > 8 else 2**13
+        size = _CHUNK if len(self._chunks) > 8 and linear.size >= _CHUNK else 2**13
         flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), size, linear.ravel(), response)
         return [part.reshape(linear.shape) for part in flat]
 
@@ -210,6 +221,15 @@ def _scores(surface: Surface) -> Any:
 
     along = jax.linearize(by_weight, jnp.zeros(len(axes)))[1]
     return _over_axes(along, axes, ones).T
+
+
+@compiled
+def _run_hessians(rows: Any, weights: Any, deltas: Any, eta: Any) -> Any:
+    def hessian(run: Any, delta: Any) -> Any:
+        own = rows.taken(lambda column: column[run])
+        return jax.hessian(lambda at: own.total(at[None], weights[run][None], eta)[0])(delta)
+
+    return jax.vmap(hessian)(jnp.arange(len(deltas)), deltas)
 
 
 def _over_axes(function: Any, axes: Any, weights: Any) -> Any:

@@ -3,6 +3,7 @@
 python benchmarks/run.py [JOB ...]
 """
 
+import gc
 import importlib
 import json
 import pkgutil
@@ -32,6 +33,7 @@ def import_everything():
         if not module.name.startswith(("genboot.cli", "genboot.report", "genboot.sklearn")):
             importlib.import_module(module.name)
     cpu_target.target_context.refresh()
+    gc.collect()  # the imports' own garbage
 
 
 def figure(value):

@@ -1,5 +1,6 @@
 """Refusals and warnings, and the wording that they share."""
 
+import contextlib
 import difflib
 import sys
 import unicodedata
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+_OURS = (str(Path(__file__).parent), contextlib.__file__)  # the latter wraps public functions
 
 
 class GenbootError(ValueError):
@@ -21,7 +22,7 @@ class GenbootWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn, pointing at the caller's line rather than at one of ours."""
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GenbootWarning, stacklevel=level)
 

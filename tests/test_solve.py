@@ -182,3 +182,19 @@ def test_very_large_data_takes_a_pilot_fit_and_no_second_copy():
     score = (y - np.exp(model.design() @ result.estimate)) @ model.design()
     assert np.abs(score * result.standard_error).max() < 1e-6
     assert_draws_exact(result, model, count=2)
+
+
+@pytest.mark.parametrize("origin", [0, 1e5])
+def test_a_wide_factor_fails_level_by_level(origin):
+    rng = np.random.default_rng(0)
+    level, x = np.arange(400) % 40, rng.normal(size=400)
+    y = (np.arange(400) // 40 < 3).astype(float)
+    model = gb.Model("y ~ x + C(level)", {"y": y, "x": x + origin, "level": level}, "binomial")
+    with quietly():
+        result = gb.bootstrap(model, 100, rng=0)
+        linear = result.apply(lambda theta: model.design()[:40] @ theta)
+    weights = result.weights(range(100)).reshape(100, 10, 40)
+    events, others = weights[:, :3].any(axis=1), weights[:, 3:].any(axis=1)
+    np.testing.assert_array_equal(np.isfinite(linear.draws), events & others)
+    np.testing.assert_array_equal(linear.draws == -np.inf, ~events & others)
+    assert not result.n_failed["x"]

@@ -1,6 +1,7 @@
 """Linear algebra on stacks of small matrices."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -39,6 +40,37 @@ class Gram:
             scaled = rows * np.sqrt(np.abs(part), dtype=rows.dtype)[:, None]
             total += scaled.T @ (scaled if (part >= 0).all() else scaled * np.sign(part)[:, None])
         return total
+
+
+class SparseGram(Gram):
+    """For rows that are `sparse @ basis`, as a factor with many levels gives."""
+
+    def __init__(self, rows: Array, sparse: Array, basis: Array) -> None:
+        super().__init__(rows)
+        self.sparse, self.basis = sparse, basis
+
+    def __call__(self, weights: Array) -> Array:
+        if self._pairs is None:
+            return super().__call__(weights)
+        p = len(self.basis)
+        return self.basis.T @ (self._pairs @ weights.T).T.reshape(-1, p, p) @ self.basis
+
+    @cached_property
+    def _pairs(self) -> Any:
+        """(p², n) products of each row's non-zero entries, or None where this way does not suit."""
+        from scipy.sparse import csc_array
+
+        (n, p), present = self.sparse.shape, self.sparse != 0
+        most = int(present.sum(axis=1).max())
+        # Changing the basis afterwards magnifies rounding, which must not hide a flat direction.
+        magnified = np.sum((np.abs(self.sparse) @ np.abs(self.basis)) ** 2, axis=0)
+        if 8 * most > p or (magnified > 2e3 * np.sum(self.rows**2, axis=0)).any():
+            return None
+        columns = np.argsort(~present, axis=1, kind="stable")[:, :most]
+        values = np.take_along_axis(self.sparse, columns, axis=1)
+        products = (values[:, :, None] * values[:, None]).ravel()
+        places = (columns[:, :, None] * p + columns[:, None]).ravel()
+        return csc_array((products, places, most**2 * np.arange(n + 1)), (p * p, n))
 
 
 def pair_products(rows: Array) -> tuple[Array, Array]:

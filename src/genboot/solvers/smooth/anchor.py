@@ -13,7 +13,7 @@ from genboot.model.model import Model
 from genboot.model.rank import stacked_factor, triangular_factor
 from genboot.solvers.interface import Status
 from genboot.solvers.matrices import inverse_root
-from genboot.solvers.smooth.calculus import Calculus, calculus_of
+from genboot.solvers.smooth.calculus import Calculus, LinearCalculus, calculus_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.rows import CustomRows
 from genboot.solvers.smooth.surface import Surface
@@ -66,6 +66,8 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
         elif status == Status.PARTIAL:
             _refuse(model, anchor.surface.basis, solution.directions[0])
         if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6 and anchor.covariance.size:
+            if isinstance(anchor.calculus, LinearCalculus):
+                return Anchor(anchor.calculus.for_replicates(model.design()), anchor.covariance)
             return anchor
         surface = anchor.surface.moved(delta)
         del anchor  # large data has room for only so many copies

@@ -1,5 +1,6 @@
 """A surface's values, gradients, Hessians and row scores, in float64. All come from JAX."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -13,7 +14,7 @@ from genboot.arrays import Array
 from genboot.families import LinearFamily
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.fragility import broadly_supported, fragile_directions
-from genboot.solvers.matrices import Gram, inverse_root
+from genboot.solvers.matrices import Gram, SparseGram, inverse_root
 from genboot.solvers.smooth.rows import LinearRows, SeparateRows
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import Resident, compiled, in_blocks, pytree
@@ -116,6 +117,13 @@ class LinearCalculus(RowCalculus):
         # Chunks keep large data's temporaries in cache, and out of the process's memory.
         self._chunks = [np.s_[i : i + _CHUNK] for i in range(0, len(surface.weights), _CHUNK)]
         self._whole = Gram(self.rows.design) if len(self._chunks) == 1 else None
+
+    def for_replicates(self, design: Array) -> "LinearCalculus":
+        """The same, with quicker Hessians if the model's own `design` is wide and mostly zeros."""
+        copied, wide = copy.copy(self), design.shape[1] >= 24
+        if self._whole and wide and 8 * np.count_nonzero(design) < design.size:
+            copied._whole = SparseGram(self._whole.rows, design, self.surface.basis)
+        return copied
 
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         weights, sums = self.surface.normalised(weights.astype(float, copy=False)), []

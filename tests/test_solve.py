@@ -198,3 +198,14 @@ def test_a_wide_factor_fails_level_by_level(origin):
     np.testing.assert_array_equal(np.isfinite(linear.draws), events & others)
     np.testing.assert_array_equal(linear.draws == -np.inf, ~events & others)
     assert not result.n_failed["x"]
+
+
+@pytest.mark.parametrize("level", ["alternate rows", "all but three", "few events"])
+def test_large_fits_survive_a_level_that_a_sample_would_miss(level):
+    X, y = regression("poisson", n=66_000, p=1)
+    rows = np.arange(len(y))
+    dummy = {"alternate rows": rows % 2, "all but three": rows > 2, "few events": rows < 300}[level]
+    y[:300] = rows[:300] < 2
+    model = gb.Model.from_arrays(np.c_[X, dummy], y, "poisson")
+    peer = sm.GLM(y, model.design(), GLMS["poisson"]).fit(tol=1e-12)
+    np.testing.assert_allclose(gb.solve(model), peer.params, atol=1e-7)

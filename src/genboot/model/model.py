@@ -186,12 +186,12 @@ class Model:
             return changed
         return self._from(self.source, self._options | changes)
 
-    def thinned(self, stride: int) -> "Model":
-        """Every so many rows, unchecked and with no sampling design: enough for a rough fit."""
+    def thinned(self, rows: Array) -> "Model":
+        """These rows alone, unchecked and with no sampling design: enough for a rough fit."""
         names = ("rows", "response", "offset", "weights", "baselines", "_design")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
         thin = copy.copy(self)
-        vars(thin).update({name: value[::stride] for name, value in arrays.items()})
+        vars(thin).update({name: value[rows] for name, value in arrays.items()})
         vars(thin).update(units=Units.build(len(thin.rows)))
         return thin
 

@@ -8,9 +8,14 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
-from genboot.families import CustomLoss, Huber, LinearFamily
+from genboot.families import Cox, CustomLoss, Huber, LinearFamily
 from genboot.model.model import Model
-from genboot.model.rank import stacked_factor, triangular_factor
+from genboot.model.rank import (
+    centred_within,
+    independent_columns,
+    stacked_factor,
+    triangular_factor,
+)
 from genboot.solvers.interface import Status
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.calculus import Calculus, LinearCalculus, calculus_of
@@ -86,10 +91,17 @@ def _piloted(model: Model, eta: float, lam: float) -> Anchor | None:
     stride = len(model.rows) // max(2**14, 100 * len(model.terms))
     if stride < 4 or isinstance(model.family, CustomLoss):
         return None
+    # One row at random from each stretch, since panel data repeat with a period.
+    firsts = np.arange(0, len(model.rows) - stride + 1, stride)
+    thin = model.thinned(firsts + np.random.default_rng(0).integers(stride, size=len(firsts)))
+    design = thin.design()
+    if isinstance(model.family, Cox):
+        design = centred_within(design, thin.baselines)
+    if np.ptp(thin.response) == 0 or not independent_columns(design, thin.weights).all():
+        return None  # it missed a rare level
     try:
-        with np.errstate(all="raise", under="ignore"):
-            pilot = find_anchor(model.thinned(stride), eta, lam).surface
-    except (GenbootError, np.linalg.LinAlgError, FloatingPointError):  # it missed a rare level
+        pilot = find_anchor(thin, eta, lam).surface
+    except GenbootError:  # it missed a level's few events
         return None
     scale = stride * pilot.weights.sum()
     surface = Surface.of(model, eta, lam).moved(pilot.centre, pilot.basis / np.sqrt(stride), scale)

@@ -111,6 +111,10 @@ class Blueprint(ABC):
         """What the task reads, for weights drawn for a demand's units."""
         return weights if self.takes_groups else demand.sampler.units.expand(weights)
 
+    def guesses(self, weights: Array) -> Array | None:
+        """Starts (B, 1, p) for the exact solves that check a network. They owe nothing to it."""
+        return None
+
     def check_grid(self, demand: Demand, thorough: bool) -> Array:
         """The grid values at which to validate or, when `thorough`, to audit."""
         span = Span(float(demand.grid.min()), float(demand.grid.max()), self.span.logarithmic)

@@ -41,7 +41,7 @@ class Check:
         for kind, weights in demand.weights(stream, range(count)).items():
             size = min(block_size(len(blueprint.model.rows)), count // 2)
             parts = run_blocks(
-                lambda block: solver.solve(units.expand(block), grid),
+                lambda block: solver.solve(units.expand(block), grid, blueprint.guesses(block)),
                 [weights[rows] for rows in split(range(len(weights)), size)],
                 size * blueprint.exact.seconds(len(grid)),
                 local=True,

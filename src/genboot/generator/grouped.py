@@ -7,6 +7,7 @@ remains; the audit, against exact solves on the rows, measures what does.
 
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.solvers.xla import cast, in_blocks, pytree
 from genboot.weights.units import Units
 
+_ONE_AT_A_TIME = Lock()
 _POOLED_ROWS = 8192
 _STEP = 3.0  # standard errors: about as far as replicates go, and enough to smooth Huber's corners
 
@@ -56,19 +58,26 @@ class GroupedBlueprint(Blueprint):
     n_validation = 32
     n_audit = 208
 
-    @cached_property
+    @property
     def task(self) -> GroupedTask:
+        with _ONE_AT_A_TIME:  # the threads that check a network ask too
+            return self._task
+
+    @cached_property
+    def _task(self) -> GroupedTask:
         calculus = self.exact.anchor(self.span.low).calculus
         assert isinstance(calculus, RowCalculus)
         units, p = self.demand.sampler.units, len(self.model.terms)
         width = min(-(-len(self.model.rows) // units.count), 1024)
         scores = calculus.scores()
-        task = GroupedTask(
-            units.collect(scores),
-            _group_hessians(calculus, units, width).reshape(-1, p * p),
-            _third_derivative(calculus, scores, width).reshape(p, p * p),
-        )
-        return cast(task, np.float32)
+        third = _third_derivative(calculus, scores, width).reshape(p, p * p)
+        scores = units.collect(scores)
+        hessians = _group_hessians(calculus, units, width).reshape(-1, p * p)
+        return cast(GroupedTask(scores, hessians, third), np.float32)
+
+    def guesses(self, weights: Array) -> Array:
+        centre, basis = self.frame(self.span.low)
+        return (centre - weights @ self.task.scores @ basis.T)[:, None]
 
     def frame(self, value: float) -> tuple[Array, Array]:
         surface = self.exact.anchor(self.span.low).surface

@@ -97,7 +97,9 @@ class Engine:
         fits = solutions.coefficients.reshape(len(indices), -1)
         distance = np.abs(fits - fits.mean(axis=0)) / (fits.std(axis=0) + 1e-300)
         extremes = np.sort(np.argsort(distance.max(axis=1))[-_EXTREMES:])
-        exact = replace(self, generator=None, progress=False)._solve(indices.start + extremes)
+        exact = replace(self, generator=None, progress=False)._solve(
+            indices.start + extremes, solutions.coefficients[extremes]
+        )
         if np.isfinite(fits).all() and not exact.status.any():
             solutions.coefficients[extremes] = exact.coefficients
             return self, solutions
@@ -106,9 +108,9 @@ class Engine:
         engine = replace(self, demand=self.fallback, generator=None, fallback=None)
         return engine, engine._solve(indices)
 
-    def _solve(self, indices: Any) -> Solutions:
-        job = _OuterJob(self.demand.sampler, self.solver())
-        blocks, seconds = split(indices, self.block), self.block * self.seconds
+    def _solve(self, indices: Any, starts: Array | None = None) -> Solutions:
+        job = _OuterJob(self.demand.sampler, self.solver(), indices, starts)
+        blocks, seconds = split(range(len(indices)), self.block), self.block * self.seconds
         parts = run_blocks(job, blocks, seconds, self.n_jobs, self.progress, "Resampling")
         return Solutions.stacked(list(parts))
 
@@ -117,9 +119,13 @@ class Engine:
 class _OuterJob:
     sampler: Sampler
     solver: UnitSolver
+    indices: range | Array
+    starts: Array | None
 
-    def __call__(self, indices: range) -> Solutions:
-        return self.solver(self.sampler.outer(indices))
+    def __call__(self, places: range) -> Solutions:
+        block = np.s_[places.start : places.stop]
+        starts = None if self.starts is None else self.starts[block]
+        return self.solver(self.sampler.outer(self.indices[block]), starts)
 
 
 def choose_engine(

@@ -47,9 +47,12 @@ class compiled:
         self._shapes_seen: set[tuple[Any, ...]] = set()
 
     def __call__(self, *arguments: Any) -> Any:
+        return jax.tree.map(np.asarray, self.started(*arguments))
+
+    def started(self, *arguments: Any) -> Any:
+        """The result as JAX arrays, which XLA fills while the caller goes on."""
         with self._turn(arguments):
-            result = self._jitted(*arguments)
-        return jax.tree.map(np.asarray, result)
+            return self._jitted(*arguments)
 
     def ahead(self, *outlines: Any) -> None:
         """Compile for arguments of these shapes and types, before they exist."""
@@ -94,14 +97,17 @@ class Resident(Generic[Tree]):
         return Resident, (jax.tree.map(np.asarray, self.tree),)
 
 
+def padded(array: Array, size: int) -> Array:
+    """With its last row repeated, to make `size` rows."""
+    short = size - len(array)
+    return np.concatenate([array, np.repeat(array[-1:], short, axis=0)]) if short else array
+
+
 def in_blocks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
     """Apply `function` to blocks of exactly `size` rows, so that one compilation serves all."""
     total, parts = len(arrays[0]), []
     for first in range(0, total, size):
-        block = [array[first : first + size] for array in arrays]
-        if short := size - len(block[0]):
-            block = [np.concatenate([part, np.repeat(part[-1:], short, axis=0)]) for part in block]
-        parts.append(function(*block))
+        parts.append(function(*(padded(array[first : first + size], size) for array in arrays)))
     if len(parts) == 1:
         return jax.tree.map(lambda leaf: leaf[:total], parts[0])
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)

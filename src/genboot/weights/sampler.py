@@ -118,7 +118,7 @@ class Sampler:
         totals = outer * self.units.copies if self.units.repeated else outer
         return self._assemble(
             np.arange(indices.start, indices.stop),
-            min(max(self.batch, 16), n_inner),  # each batch lists the outer resample anew
+            min(max(8 * self.batch, 16), n_inner),  # each batch lists the outer resample anew
             (replicate,),
             lambda rng, size: self.scheme.draw_inner(rng, self.units, size, totals),
         )

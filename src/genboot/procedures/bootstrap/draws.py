@@ -274,7 +274,7 @@ class Draws:
         found = interval.calibrated_alpha(np.full(limits.shape[1], alpha), alternative)
         halved = isinstance(interval, intervals.Calibrated) and alternative == "two-sided"
         tail = None if found is None else found / (1 + halved)
-        cautions = self._account.cautions(self._sample, limits, tail)
+        cautions = self._account.cautions(interval.sample, limits, tail)
         return limits, None if found is None else 1 - found, cautions
 
     def _inner(self, what: str) -> Inner:

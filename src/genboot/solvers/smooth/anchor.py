@@ -70,7 +70,7 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
             _refuse_if_truly_flat(model, anchor, delta, solution.directions[0])
         elif status == Status.PARTIAL:
             _refuse(model, anchor.surface.basis, solution.directions[0])
-        if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6 and anchor.covariance.size:
+        if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
             if isinstance(anchor.calculus, LinearCalculus):
                 return Anchor(anchor.calculus.for_replicates(model.design()), anchor.covariance)
             return anchor
@@ -87,7 +87,7 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
 
 
 def _piloted(model: Model, eta: float, lam: float) -> Anchor | None:
-    """On large data, a start and a whitening from a sample of the rows. It has no covariance."""
+    """On large data, set out from the fit to a sample of the rows, and with its whitening."""
     stride = len(model.rows) // max(2**14, 100 * len(model.terms))
     if stride < 4 or isinstance(model.family, CustomLoss):
         return None
@@ -105,7 +105,13 @@ def _piloted(model: Model, eta: float, lam: float) -> Anchor | None:
         return None
     scale = stride * pilot.weights.sum()
     surface = Surface.of(model, eta, lam).moved(pilot.centre, pilot.basis / np.sqrt(stride), scale)
-    return Anchor(calculus_of(surface), np.zeros(0))
+    # The sample has a finite fit, so the whole has, and a looser goal saves a pass over the rows.
+    ones, origin = np.ones((1, len(model.rows)), np.float32), np.zeros((1, len(model.terms)))
+    solution = newton(calculus_of(surface), ones, origin, model.family.can_diverge, goal=1e-8)
+    if solution.status.any():
+        return None
+    surface = surface.moved(solution.coefficients[0, 0])
+    return _whitened(model, surface)
 
 
 def _rough_surface(model: Model, eta: float, lam: float) -> Surface:

@@ -139,46 +139,53 @@ class LinearCalculus(RowCalculus):
         return values, gradients, hessians
 
     def information(self, weights: Array) -> Array:
-        parts = (gram(weights[:, rows] * self._at_origin[1, rows]) for rows, gram in self._grams())
-        return reduce(np.add, parts)
+        each = self._row_information
+        return reduce(np.add, (gram(weights[:, rows] * each[rows]) for rows, gram in self._grams()))
 
     def scores(self) -> Array:
-        return self.rows.design * self._at_origin[0, :, None]
+        return self.rows.design * (self.surface.weights * self._at_origin[0])[:, None]
 
     def support(self, stride: int = 1) -> Array:
-        return self.rows.design[::stride] * np.sqrt(self._at_origin[1, ::stride, None])
+        return self.rows.design[::stride] * np.sqrt(self._row_information[::stride, None])
 
     def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
         design = self.rows.design[rows]
-        linear = self.rows.linear[rows] + (design @ deltas[:, :, None])[:, :, 0]
-        return design.mT @ (design * (weights * self._row_derivatives(rows, linear)[2])[:, :, None])
+        if deltas.any():
+            linear = self.rows.linear[rows] + (design @ deltas[:, :, None])[:, :, 0]
+            curvatures = self._row_derivatives(rows, linear)[2]
+        else:
+            curvatures = self._at_origin[1, rows]
+        return design.mT @ (design * (weights * curvatures)[:, :, None])
 
     def _grams(self) -> Iterator[tuple[slice, Gram]]:
         return ((chunk, self._whole or Gram(self.rows.design[chunk])) for chunk in self._chunks)
 
     @cached_property
     def _at_origin(self) -> Array:
-        """(2, n) each row's weighted slope and information."""
+        """(2, n) each row's slope and curvature."""
         values = np.empty((2, len(self.rows.linear)))
         for chunk in self._chunks:
             values[:, chunk] = self._row_derivatives(chunk, self.rows.linear[chunk])[1:]
-        if not self.rows.family.can_diverge:  # a row in Huber's tails still identifies its terms
-            values[1] = max(values[1].mean(), 0.01)
-        values *= self.surface.weights
         return values
+
+    @cached_property
+    def _row_information(self) -> Array:
+        curvatures = self._at_origin[1]
+        if not self.rows.family.can_diverge:  # a row in Huber's tails still identifies its terms
+            curvatures = max(curvatures.mean(), 0.01)
+        return self.surface.weights * curvatures
 
     def _row_derivatives(self, chunk: slice | Array, linear: Array) -> list[Array]:
         """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
         response = np.broadcast_to(self.rows.response[chunk], linear.shape).ravel()
         loss = _Loss(self.rows.family, float(self.surface.eta))
-        size = _CHUNK if len(self._chunks) > 8 and linear.size >= _CHUNK else 2**13
-        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), size, linear.ravel(), response)
+        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
         return [part.reshape(linear.shape) for part in flat]
 
 
 def calculus_of(surface: Surface) -> Calculus:
     """The quickest calculus that suits the surface."""
-    if surface.penalty is not None or not isinstance(surface.rows, SeparateRows):
+    if not surface.separable:
         return Calculus(surface)
     return LinearCalculus(surface) if isinstance(surface.rows, LinearRows) else RowCalculus(surface)
 

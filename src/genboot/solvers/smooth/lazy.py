@@ -35,8 +35,10 @@ class LazyProduct:
         return self.matrix[rows] @ self.transform
 
     def __mul__(self, factors: Array) -> Array:
-        values = self.astype(float)
-        values *= factors
+        values = np.empty(self.shape)
+        for first in range(0, len(values), _CHUNK):
+            rows = np.s_[first : first + _CHUNK]
+            np.multiply(self[rows], factors[rows], out=values[rows])
         return values
 
     def astype(self, dtype: Any) -> Array:

@@ -15,14 +15,19 @@ _FLAT = 1e-10  # a diverging fit converges, in the sense above, with less curvat
 _MAX_ITERATIONS = 400
 
 
-def newton(calculus: Calculus, weights: Array, start: Array, can_diverge: bool) -> Solutions:
-    """Minimise for weights (B, n) from δ (B, p). The result, in δ, has one grid value."""
+def newton(
+    calculus: Calculus, weights: Array, start: Array, can_diverge: bool, goal: float = _CONVERGED
+) -> Solutions:
+    """Minimise for weights (B, n) from δ (B, p). The result, in δ, has one grid value.
+
+    With a looser `goal`, a fit that diverges may pass for converged.
+    """
     n, p = weights.shape[1], start.shape[1]
     step = max(1, 2**18 // max(n, p * p // 8))
     parts = []
     for first in range(0, len(weights), step):
         block = weights[first : first + step]
-        delta, hessians, converged = _minimise(calculus, block, start[first : first + step])
+        delta, hessians, converged = _minimise(calculus, block, start[first : first + step], goal)
         status = np.where(converged, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
         flat = np.flatnonzero(converged & ~exceeds(hessians, _FLAT))
         directions = np.zeros((0, 3, p))
@@ -35,7 +40,9 @@ def newton(calculus: Calculus, weights: Array, start: Array, can_diverge: bool) 
     return Solutions.stacked(parts)
 
 
-def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, Array, Array]:
+def _minimise(
+    calculus: Calculus, weights: Array, start: Array, goal: float
+) -> tuple[Array, Array, Array]:
     """Levenberg's method: a rejected step adds damping, so it serves non-convex losses too."""
     delta = np.array(start, float)
     value, gradient, hessian = map(np.array, calculus.derivatives(delta, weights))
@@ -50,7 +57,7 @@ def _minimise(calculus: Calculus, weights: Array, start: Array) -> tuple[Array, 
         decrement, length = -np.sum(step * gradient[active], axis=1), np.linalg.norm(step, axis=1)
         # Rounding in the gradient can keep the decrement from ever reaching its goal.
         stalled = (decrement < 1e-12) & (decrement > 0.9 * previous[active])
-        small = definite & ((decrement < _CONVERGED) | stalled)
+        small = definite & ((decrement < goal) | stalled)
         done = small & (damping[active] <= least[active])
         converged[active[done]] = True
         polish = done & (length < 1e-4)  # a longer step is noise along a flat direction

@@ -3,18 +3,16 @@
 import jax
 import numpy as np
 
-from genboot.arrays import Array
+from genboot.arrays import Array, aligned_empty
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions, Status
-from genboot.solvers.matrices import exceeds, inverse_root
-from genboot.solvers.parallel import block_size
+from genboot.solvers.matrices import exceeds
 from genboot.solvers.smooth.anchor import Anchor
 from genboot.solvers.smooth.calculus import calculus_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
-from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.smooth.sweeps import sweep
-from genboot.solvers.xla import Resident, cast, in_blocks
+from genboot.solvers.xla import Resident, cast
 from genboot.weights.units import Units
 
 # A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three
@@ -31,8 +29,9 @@ class Sweeper:
 
     def __init__(self, anchor: Anchor, units: Units | None, can_diverge: bool) -> None:
         self.calculus, self.can_diverge = anchor.calculus, can_diverge
-        self.narrowest = anchor.narrowest
-        self.size = _sweep_size(len(anchor.surface.weights))
+        self.narrowest, self.inverse_basis = anchor.narrowest, np.linalg.inv(anchor.surface.basis)
+        # A resample holds 63% of the units, give or take 0.31/√count; its resamples, no more.
+        self.present_share = 0.632 + 0.8 / np.sqrt(units.count) if units else 1
         self.crowded = len(anchor.covariance) > 0.01 * (units.count if units else 0)
         self.equations = NormalEquations.if_suited(self.calculus)
         if self.equations:
@@ -48,7 +47,7 @@ class Sweeper:
         self.screen = self.calculus.within(fragile) if fragile.size else None
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
-        """Solve for weights (B, n), from δ (p,) if given, to `tolerance` standard errors."""
+        """Solve for weights (B, n), from δ (B, p) if given, to `tolerance` standard errors."""
         count, p = len(weights), self.calculus.surface.basis.shape[1]
         tolerance *= min(self.narrowest, 1)
         if self.narrowest < 0.01:  # some term hardly varies, so only Newton is precise enough
@@ -56,7 +55,7 @@ class Sweeper:
         elif self.equations:
             delta, settled = self.equations(weights, tolerance)
         else:
-            delta, settled = self._sweep(weights, *self._setting_out(weights, start, p), tolerance)
+            delta, settled = self._sweep(weights, start, tolerance)
         if settled.all():
             return Solutions.solved(delta[:, None])
         rest = newton(self.calculus, weights[~settled], delta[~settled], self.can_diverge)
@@ -64,17 +63,15 @@ class Sweeper:
         delta[~settled], status[~settled] = rest.coefficients[:, 0], rest.status
         return Solutions(delta[:, None], status, rest.directions)
 
-    def _sweep(
-        self, weights: Array, start: Array, root: Array, tolerance: float
-    ) -> tuple[Array, Array]:
+    def _sweep(self, weights: Array, start: Array | None, tolerance: float) -> tuple[Array, Array]:
         # With many terms, no one of them takes the whole length of an error.
-        margin = 0.1 if self.screen else 0.4 if len(start) < 10 else 1.5
-        settings = cast((start, root, margin * tolerance), self.dtype)
-        delta, residual, settled = in_blocks(
-            lambda block: sweep(self.resident.tree, block, *settings),
-            self.size,
-            weights.astype(np.float32, copy=False),
-        )
+        margin = 0.1 if self.screen else 0.4 if len(self.calculus.surface.centre) < 10 else 1.5
+        goal, singles = np.array(margin * tolerance, self.dtype), cast(weights, np.float32)
+        surface, own = self.resident.tree, self._safe_starts(start)
+        if start is not None and len(start) >= 64 and np.allclose(start[0], start[-1]):
+            delta, residual, settled = self._sweep_inner(singles, start[0], goal, own)
+        else:
+            delta, residual, settled = sweep(surface, singles, goal, own)
         if self.screen is not None:
             information, rows = self.screen
             needed = np.maximum(residual / tolerance, _LEAST_INFORMATION)
@@ -82,19 +79,40 @@ class Sweeper:
         # Newton carries on from where the sweeps got to, unless they went wild.
         return np.where(residual[:, None] < 1, delta, 0).astype(float), settled
 
-    def _setting_out(self, weights: Array, start: Array | None, p: int) -> tuple[Array, Array]:
-        """Where the sweeps start, and the inverse root of the Hessian that they assume.
+    def _safe_starts(self, starts: Array | None) -> Array | None:
+        """Where there is little curvature, a small gradient would pass for convergence.
 
-        The inner resamples of one outer replicate share its fit and its Hessian, which is worth
-        working out only where the terms are many for the rows. A start with little
-        curvature is not used: its small gradients would pass for convergence.
+        Near the full fit, with many units to a term and no fragile direction, there is plenty.
         """
-        if start is not None and self.crowded and len(weights) >= 4 * p:
-            mean = weights[: 8 * p].mean(axis=0, keepdims=True)
-            hessian = self.calculus.derivatives(start[None], mean)[2]
+        if starts is None or self.crowded or self.screen or not (np.abs(starts) < 8).all():
+            return None
+        return starts
+
+    def _sweep_inner(
+        self, weights: Array, start: Array, goal: Array, own: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """The inner resamples of one outer replicate share its rows, its fit and its Hessian."""
+        (count, n), p = weights.shape, len(start)
+        mean, surface = np.full(count, 1 / count, weights.dtype) @ weights, self.resident.tree
+        # The rows are made up to a fixed number, so that one compilation serves.
+        kept = 16 * int(np.ceil(self.present_share * n / 16))
+        if surface.separable and np.count_nonzero(mean) <= kept <= 0.8 * n:
+            rows = np.argsort(mean == 0, kind="stable")[:kept]
+            taken = aligned_empty((count, kept), weights.dtype)
+            surface = jax.tree.map(np.asarray, surface).taken(rows)
+            weights = weights.take(rows, 1, taken, "wrap")  # "raise" would buffer
+
+        # The Hessian is worth working out only where the terms are many for the rows.
+        if self.crowded and count >= 4 * p:
+            hessian = self.calculus.derivatives(start[None], mean[None])[2]
             if exceeds(hessian, 0.05)[0]:
-                return start, inverse_root(hessian[0])
-        return np.zeros(p), np.eye(p)
+                root = np.linalg.inv(np.linalg.cholesky(hessian[0]))
+                surface = jax.tree.map(np.asarray, surface)
+                surface = surface.moved(*cast((start, root.T), self.dtype))
+                moves, residual, settled = sweep(surface, weights, goal)
+                with np.errstate(all="ignore"):  # some may have gone wild
+                    return start + moves @ root, residual, settled
+        return sweep(surface, weights, goal, own)
 
 
 class Resampler:
@@ -108,26 +126,11 @@ class Resampler:
         for k, value in enumerate(grid):
             sweeper = self.sweepers[grid_key(value)]
             surface, delta = sweeper.calculus.surface, None
-            if start is not None and (start[0] == start[-1]).all():
-                delta = np.linalg.solve(surface.basis, start[0, k] - surface.centre)
+            if start is not None:
+                delta = (start[:, k] - surface.centre) @ sweeper.inverse_basis.T
             solved = sweeper.solve(weights, delta, self.tolerance)
             parts.append(solved.mapped(surface.centre, surface.basis))
         return Solutions.side_by_side(parts)
-
-
-def compile_ahead(surface: Surface) -> None:
-    """Compile the float32 sweeps for surfaces of this one's shape."""
-
-    def outline(*shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, np.float32)
-
-    n, p = len(surface.weights), len(surface.centre)
-    outlined = jax.tree.map(lambda leaf: outline(*leaf.shape), surface)
-    sweep.ahead(outlined, outline(_sweep_size(n), n), outline(p), outline(p, p), outline())
-
-
-def _sweep_size(n_rows: int) -> int:
-    return block_size(n_rows, 2**16)  # small enough to stay in cache
 
 
 def grid_key(value: float) -> str:

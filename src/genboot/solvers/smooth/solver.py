@@ -14,8 +14,9 @@ from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.smooth.anchor import Anchor, find_anchor
 from genboot.solvers.smooth.newton import newton
-from genboot.solvers.smooth.resampler import Resampler, Sweeper, compile_ahead, grid_key
+from genboot.solvers.smooth.resampler import Resampler, Sweeper, grid_key
 from genboot.solvers.smooth.surface import Surface
+from genboot.solvers.smooth.sweeps import compile_ahead
 from genboot.weights.sampler import Sampler
 
 

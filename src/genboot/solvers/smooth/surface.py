@@ -14,7 +14,7 @@ from genboot.model.model import Model
 from genboot.model.rank import centred_within
 from genboot.solvers.smooth.cox import CoxRows
 from genboot.solvers.smooth.lazy import LazyProduct
-from genboot.solvers.smooth.rows import CustomRows, LinearRows, Rows
+from genboot.solvers.smooth.rows import CustomRows, LinearRows, Rows, SeparateRows
 from genboot.solvers.xla import pytree
 
 
@@ -112,6 +112,18 @@ class Surface:
             centre=self.centre + self.basis @ shift,
             basis=self.basis if transform is None else self.basis @ transform,
         )
+
+    @property
+    def separable(self) -> bool:
+        """Whether the objective is just a sum of one term a row."""
+        return self.penalty is None and isinstance(self.rows, SeparateRows)
+
+    def taken(self, rows: Any) -> "Surface":
+        """A separable surface on some of its rows: the same, for weights that are 0 elsewhere."""
+        assert isinstance(self.rows, SeparateRows)
+        weights = self.weights[rows]
+        weights = weights * (self.weights.sum() / weights.sum())
+        return replace(self, rows=self.rows.taken(lambda column: column[rows]), weights=weights)
 
     def normalised(self, weights: Any) -> Any:
         """Resampling weights (B, n) times the model's, rescaled to the model's total."""

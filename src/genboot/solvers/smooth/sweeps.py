@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from genboot.arrays import Array
+from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.rows import SeparateRows
 from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.xla import compiled
+from genboot.solvers.xla import compiled, padded
 
 _MAX_SWEEPS = 100
 _CHUNK = 8192
@@ -30,7 +33,6 @@ class _Pair(NamedTuple):
 
 
 class _State(NamedTuple):
-    sweep: Any
     position: Any
     move: Any
     gradient: Any
@@ -39,61 +41,115 @@ class _State(NamedTuple):
     settled: Any
 
 
-@compiled
-def sweep(surface: Surface, weights: Any, start: Any, root: Any, tolerance: Any) -> Any:
+def sweep(
+    surface: Surface, weights: Array, tolerance: Array, starts: Array | None = None
+) -> tuple[Array, Array, Array]:
     """Return δ (B, p), and each replicate's last gradient's length, and whether it settled.
 
-    All set out from `start` (p,). `root` is the symmetric inverse root of the Hessian to assume,
-    and steps are taken in the coordinates that it whitens.
+    Replicates set out from `starts` (B, p) or from 0, and work in the precision of `tolerance`.
+    A block takes as long as its slowest member, so each stops early, and a last block finishes
+    what they all left.
     """
-    gradient_at = _gradient_function(surface, weights.astype(start.dtype))
-    # XLA's sums down columns are ten times slower than this product, which it must not simplify.
-    summing = jax.lax.optimization_barrier(jnp.ones_like(start))
+    count, size = len(weights), sweep_size(weights.shape[1])
+    blocks = [np.s_[first : first + size] for first in range(0, count, size)]
+    fresh, parts = _fresh(len(surface.centre), size, tolerance.dtype), []
+    left = size // len(blocks) if len(blocks) > 2 else 0
+    for block in blocks:
+        if starts is not None:
+            position = np.array(padded(starts[block], size).T, tolerance.dtype, order="C")
+            fresh = fresh._replace(position=position)
+        parts.append(
+            _sweeps.started(surface, padded(weights[block], size), tolerance, fresh, 0, left)
+        )
+    state = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=-1)[..., :count], *parts)
+    if left and len(slow := np.flatnonzero(state.curvature > 0)):
+        picks = padded(slow, size)
+        unfinished = jax.tree.map(lambda leaf: leaf.take(picks, axis=-1), state)
+        finished = _sweeps(surface, weights[picks], tolerance, unfinished, 1, 0)
+        for field in ("position", "gradient", "settled"):
+            getattr(state, field)[..., picks] = getattr(finished, field)
+    lengths = np.sqrt(np.einsum("ij,ij->j", state.gradient, state.gradient))
+    return state.position.T, lengths, state.settled
 
-    def dot(first: Any, second: Any) -> Any:
-        return summing @ (first * second)
 
-    def inverse_hessian(vector: Any, pair: _Pair, *older: _Pair) -> Any:
-        share = pair.weight * dot(pair.move, vector)
-        vector = vector - share * pair.change
-        if older:
-            vector = inverse_hessian(vector, *older)
-        return vector + (share - pair.weight * dot(pair.change, vector)) * pair.move
+def compile_ahead(surface: Surface) -> None:
+    """Compile the float32 sweeps for surfaces of this one's shape."""
 
-    def delta(position: Any) -> Any:
-        return start + position.T @ root
+    def outline(*shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, np.float32)
 
-    def advance(state: _State) -> _State:
+    n, size = len(surface.weights), sweep_size(len(surface.weights))
+    outlined = jax.tree.map(lambda leaf: outline(*leaf.shape), surface)
+    fresh = _fresh(len(surface.centre), size, np.float32)
+    _sweeps.ahead(outlined, outline(size, n), outline(), fresh, 0, 0)
+
+
+def sweep_size(n_rows: int) -> int:
+    """Replicates that are swept together: few enough to stay in cache."""
+    return block_size(n_rows, 2**16)
+
+
+def _fresh(p: int, size: int, dtype: Any) -> _State:
+    zeros = np.zeros((p, size), dtype)
+    return _State(zeros, zeros, zeros, _Pair(zeros, zeros, zeros[0]), zeros[0] + 1, zeros[0] > 0)
+
+
+@compiled
+def _sweeps(
+    surface: Surface, weights: Any, tolerance: Any, state: _State, done: Any, left: Any
+) -> _State:
+    """Go on from `done` sweeps, until no more than `left` replicates are still moving."""
+    gradient_at = _gradient_function(surface, weights.astype(tolerance.dtype))
+
+    def advance(carried: tuple[Any, _State]) -> tuple[Any, _State]:
+        count, state = carried
         # Left to itself, XLA would transpose the large operands in place of these small ones.
         barrier = jax.lax.optimization_barrier
-        gradient = root @ barrier(gradient_at(barrier(delta(state.position)))).T
-        change, begun = gradient - state.gradient, state.sweep > 0
-        product = dot(state.move, change)
-        newer = _Pair(state.move, change, jnp.where(begun, 1 / product, 0))
-        along = jnp.where(begun, product / dot(state.move, state.move), 1)
-        curvature = jnp.minimum(state.curvature, along)
-        sound = curvature > _LEAST_CURVATURE
-        # The distance left is at most the gradient over the least curvature.
-        settled = sound & (dot(gradient, gradient) <= (tolerance * curvature) ** 2)
-        move = jnp.where(sound, -inverse_hessian(gradient, newer, state.older), 0)
-        return _State(
-            state.sweep + 1,
-            state.position + move,
-            move,
-            gradient,
-            newer,
-            jnp.where(sound & ~settled, curvature, 0),
-            state.settled | settled,
-        )
+        gradient = barrier(gradient_at(barrier(state.position.T))).T
+        return count + 1, _stepped(state, gradient, count > 0, tolerance)
 
-    zeros = jnp.zeros((len(start), len(weights)), start.dtype)
-    nothing = _Pair(zeros, zeros, zeros[0])
-    final = jax.lax.while_loop(
-        lambda state: (state.curvature.max() > 0) & (state.sweep < _MAX_SWEEPS),
-        advance,
-        _State(0, zeros, zeros, zeros, nothing, zeros[0] + 1, zeros[0] > 0),
+    def unfinished(carried: tuple[Any, _State]) -> Any:
+        count, state = carried
+        return ((state.curvature > 0).sum() > left) & (count < _MAX_SWEEPS)
+
+    return jax.lax.while_loop(unfinished, advance, (done, state))[1]
+
+
+def _stepped(state: _State, gradient: Any, begun: Any, tolerance: Any) -> _State:
+    """One L-BFGS step, in the usual letters: moves s, changes y in the gradient g, older with 0.
+
+    The two-loop recursion is written on inner products, so that one kernel finds them all. That
+    takes a third off the time to compile.
+    """
+    g, s, y, (s0, y0, weight0) = gradient, state.move, gradient - state.gradient, state.older
+    gg, sg, yg, s0g, y0g, ss, sy, yy, s0y, y0y, y0y0 = _column_sums(
+        g * g, s * g, y * g, s0 * g, y0 * g, s * s, s * y, y * y, s0 * y, y0 * y, y0 * y0
     )
-    return delta(final.position), jnp.sqrt(dot(final.gradient, final.gradient)), final.settled
+    weight = jnp.where(begun, 1 / sy, 0)
+    along_y = weight * sg
+    along_y0 = weight0 * (s0g - along_y * s0y)
+    along_s0 = along_y0 - weight0 * (y0g - along_y * y0y - along_y0 * y0y0)
+    along_s = along_y - weight * (yg - along_y * yy - along_y0 * y0y + along_s0 * s0y)
+    move = along_y * y + along_y0 * y0 - along_s0 * s0 - along_s * s - g
+
+    curvature = jnp.minimum(state.curvature, jnp.where(begun, sy / ss, 1))
+    sound = curvature > _LEAST_CURVATURE
+    # The distance left is at most the gradient over the least curvature.
+    settled = sound & (gg <= (tolerance * curvature) ** 2)
+    move = jnp.where(sound, move, 0)
+    return _State(
+        state.position + move,
+        move,
+        gradient,
+        _Pair(s, y, weight),
+        jnp.where(sound & ~settled, curvature, 0),
+        state.settled | settled,
+    )
+
+
+def _column_sums(*arrays: Any) -> Any:
+    zeros = (np.zeros((), arrays[0].dtype),) * len(arrays)
+    return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
 
 
 def _gradient_function(surface: Surface, weights: Any) -> Callable[[Any], Any]:

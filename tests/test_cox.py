@@ -5,6 +5,9 @@ from simulated import assert_draws_exact, quietly, regression, with_rare_level
 from statsmodels.duration.hazard_regression import PHReg
 
 import genboot as gb
+from genboot.solvers.smooth.calculus import Calculus
+from genboot.solvers.smooth.cox_calculus import CoxCalculus
+from genboot.solvers.smooth.surface import Surface
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
@@ -54,3 +57,20 @@ def test_a_rare_level_fails_alone():
 def test_bad_outcomes_are_refused(time, event, message):
     with pytest.raises(gb.GenbootError, match=message):
         gb.Model("time + event ~ x", {"time": time, "event": event, "x": [1, 3, 2, 4]}, "cox")
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+@pytest.mark.parametrize("levels", [4, 60, 10**9])
+def test_closed_form_derivatives_are_those_of_jax(ties, levels):
+    rng, n = np.random.default_rng(levels), 300
+    X = rng.normal(size=(n, 3))
+    y = np.column_stack([1 + rng.integers(levels, size=n), rng.random(n) < 0.7])
+    family = gb.Cox(ties, strata=rng.integers(3, size=n))
+    design = {"case_weights": rng.uniform(0.5, 2, n), "offset": rng.normal(size=n)}
+    model = gb.Model.from_arrays(X, y, family, **design)
+    surface = Surface.of(model, np.nan, 0.0).moved(rng.normal(size=3))
+    closed, automatic = CoxCalculus(surface), Calculus(surface)
+    inputs = rng.normal(size=(5, 3)), rng.poisson(1, (5, n))
+    pairs = zip(closed.derivatives(*inputs), automatic.derivatives(*inputs), strict=True)
+    for found, expected in [*pairs, (closed.scores(), automatic.scores())]:
+        np.testing.assert_allclose(found, expected, atol=1e-12)

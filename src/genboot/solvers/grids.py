@@ -47,7 +47,7 @@ def _path_stiffness(exact: PenalisedSolver) -> Array:
 
 def _smooth_stiffness(exact: ExactSolver) -> Array:
     """The same, from the Hessians with and without the penalty."""
-    from genboot.solvers.smooth.calculus import calculus_of
+    from genboot.solvers.smooth.anchor import calculus_of
     from genboot.solvers.smooth.solver import SmoothSolver
     from genboot.solvers.smooth.surface import Surface
 

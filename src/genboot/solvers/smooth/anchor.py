@@ -18,9 +18,12 @@ from genboot.model.rank import (
 )
 from genboot.solvers.interface import Status
 from genboot.solvers.matrices import inverse_root
-from genboot.solvers.smooth.calculus import Calculus, LinearCalculus, calculus_of
+from genboot.solvers.smooth.calculus import Calculus, RowCalculus
+from genboot.solvers.smooth.cox import CoxRows
+from genboot.solvers.smooth.cox_calculus import CoxCalculus
+from genboot.solvers.smooth.linear_calculus import LinearCalculus
 from genboot.solvers.smooth.newton import newton
-from genboot.solvers.smooth.rows import CustomRows
+from genboot.solvers.smooth.rows import CustomRows, LinearRows
 from genboot.solvers.smooth.surface import Surface
 
 
@@ -53,6 +56,15 @@ class Anchor:
         for first in range(0, len(values), 8192):  # in place, for large data
             values[first : first + 8192] @= bread
         return values
+
+
+def calculus_of(surface: Surface) -> Calculus:
+    """The quickest calculus that suits the surface."""
+    if surface.penalty is not None:
+        return Calculus(surface)
+    if isinstance(surface.rows, CoxRows):
+        return CoxCalculus(surface)
+    return LinearCalculus(surface) if isinstance(surface.rows, LinearRows) else RowCalculus(surface)
 
 
 def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = None) -> Anchor:

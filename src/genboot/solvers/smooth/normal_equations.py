@@ -4,7 +4,8 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.matrices import exceeds, pair_products, solve_shifted
-from genboot.solvers.smooth.calculus import Calculus, LinearCalculus
+from genboot.solvers.smooth.calculus import Calculus
+from genboot.solvers.smooth.linear_calculus import LinearCalculus
 
 _MOST_TERMS = 24  # beyond this, a few sweeps cost less than all the pairs of columns
 _MOST_ENTRIES = 2**25

@@ -7,8 +7,7 @@ from genboot.arrays import Array, aligned_empty
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions, Status
 from genboot.solvers.matrices import exceeds
-from genboot.solvers.smooth.anchor import Anchor
-from genboot.solvers.smooth.calculus import calculus_of
+from genboot.solvers.smooth.anchor import Anchor, calculus_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
 from genboot.solvers.smooth.sweeps import sweep

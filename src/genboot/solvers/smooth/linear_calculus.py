@@ -1,0 +1,113 @@
+"""The derivatives of a linear predictor's loss: JAX takes each row's, and BLAS sums them."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.families import LinearFamily
+from genboot.solvers.matrices import Gram, SparseGram
+from genboot.solvers.smooth.calculus import RowCalculus
+from genboot.solvers.smooth.rows import LinearRows
+from genboot.solvers.smooth.surface import Surface
+from genboot.solvers.xla import compiled, in_blocks, pytree
+
+_CHUNK = 2**15
+
+
+class LinearCalculus(RowCalculus):
+    """For an unpenalised model. One compilation for a family serves every shape of data."""
+
+    def __init__(self, surface: Surface) -> None:
+        assert isinstance(surface.rows, LinearRows)
+        self.surface, self.rows = surface, surface.rows
+        # Chunks keep large data's temporaries in cache, and out of the process's memory.
+        self._chunks = [np.s_[i : i + _CHUNK] for i in range(0, len(surface.weights), _CHUNK)]
+        self._whole = Gram(self.rows.design) if len(self._chunks) == 1 else None
+
+    def for_replicates(self, design: Array) -> "LinearCalculus":
+        """The same, with quicker Hessians if the model's own `design` is wide and mostly zeros."""
+        copied, wide = copy.copy(self), design.shape[1] >= 24
+        if self._whole and wide and 8 * np.count_nonzero(design) < design.size:
+            copied._whole = SparseGram(self._whole.rows, design, self.surface.basis)
+        return copied
+
+    def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
+        weights, sums = self.surface.normalised(weights.astype(float, copy=False)), []
+        with np.errstate(all="ignore"):  # a step too far overflows, and is then rejected
+            for chunk, gram in self._grams():
+                parts = self._row_derivatives(chunk, self.rows.linear[chunk] + delta @ gram.rows.T)
+                losses, slopes, curvatures = (weights[:, chunk] * part for part in parts)
+                if not np.isfinite(losses.sum()):  # an absent row may overflow, and must not count
+                    for terms in (losses, slopes, curvatures):
+                        terms[weights[:, chunk] == 0] = 0
+                sums.append((losses.sum(axis=1), slopes @ gram.rows, gram(curvatures)))
+            values, gradients, hessians = (reduce(np.add, part) for part in zip(*sums, strict=True))
+        return values, gradients, hessians
+
+    def information(self, weights: Array) -> Array:
+        each = self._row_information
+        return reduce(np.add, (gram(weights[:, rows] * each[rows]) for rows, gram in self._grams()))
+
+    def scores(self) -> Array:
+        return self.rows.design * (self.surface.weights * self._at_origin[0])[:, None]
+
+    def support(self, stride: int = 1) -> Array:
+        return self.rows.design[::stride] * np.sqrt(self._row_information[::stride, None])
+
+    def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
+        design = self.rows.design[rows]
+        if deltas.any():
+            linear = self.rows.linear[rows] + (design @ deltas[:, :, None])[:, :, 0]
+            curvatures = self._row_derivatives(rows, linear)[2]
+        else:
+            curvatures = self._at_origin[1, rows]
+        return design.mT @ (design * (weights * curvatures)[:, :, None])
+
+    def _grams(self) -> Iterator[tuple[slice, Gram]]:
+        return ((chunk, self._whole or Gram(self.rows.design[chunk])) for chunk in self._chunks)
+
+    @cached_property
+    def _at_origin(self) -> Array:
+        """(2, n) each row's slope and curvature."""
+        values = np.empty((2, len(self.rows.linear)))
+        for chunk in self._chunks:
+            values[:, chunk] = self._row_derivatives(chunk, self.rows.linear[chunk])[1:]
+        return values
+
+    @cached_property
+    def _row_information(self) -> Array:
+        curvatures = self._at_origin[1]
+        if not self.rows.family.can_diverge:  # a row in Huber's tails still identifies its terms
+            curvatures = max(curvatures.mean(), 0.01)
+        return self.surface.weights * curvatures
+
+    def _row_derivatives(self, chunk: slice | Array, linear: Array) -> list[Array]:
+        """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
+        response = np.broadcast_to(self.rows.response[chunk], linear.shape).ravel()
+        loss = _Loss(self.rows.family, float(self.surface.eta))
+        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
+        return [part.reshape(linear.shape) for part in flat]
+
+
+@pytree("family")
+@dataclass(frozen=True)
+class _Loss:
+    family: LinearFamily
+    eta: float
+
+
+@compiled
+def _loss_derivatives(loss: _Loss, linear: Any, response: Any) -> Any:
+    def with_slopes(at: Any) -> Any:
+        return jax.jvp(lambda x: loss.family.loss(x, response, loss.eta), (at,), (ones,))
+
+    ones = jnp.ones_like(linear)
+    (losses, slopes), (_, curvatures) = jax.jvp(with_slopes, (linear,), (ones,))
+    return losses, slopes, curvatures

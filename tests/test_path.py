@@ -138,6 +138,16 @@ def test_kkt_conditions_hold_on_awkward_problems(seed):
         assert kkt_residual(spec, row, grid, path) < 1e-7
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
+def test_a_long_uneven_path_equals_its_separate_fits(family, l1_ratio):
+    rng = np.random.default_rng(0)
+    spec = problem(*simulate(rng, 400, 6, family), family, l1_ratio=l1_ratio)
+    grid = np.r_[np.geomspace(0.5, 0.01, 60), 0.01, 0.01 - 1e-15, rng.uniform(0, 0.01, 20), 0]
+    separate = [fit(spec, [lam]).coefficients[0, 0] for lam in grid]
+    np.testing.assert_allclose(fit(spec, grid).coefficients[0], separate, atol=1e-7)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_counts_equal_repeated_rows_and_grid_order_does_not_matter(family):
     rng = np.random.default_rng(2)

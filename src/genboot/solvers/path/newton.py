@@ -84,8 +84,11 @@ def _curvatures(problem: Problem, predictor: Array, out: Array) -> None:
 
 
 @kernel
-def minimise(problem: Problem, state: State, lam: float) -> bool:
-    """Move `state` to the minimum at `lam`, and say whether the KKT conditions were met."""
+def minimise(problem: Problem, state: State, lam: float, guess: Array) -> bool:
+    """Move `state` to the minimum at `lam`, and say whether the KKT conditions were met.
+
+    `guess` holds coefficients that may be better than the first step's, or is empty.
+    """
     p, m = problem.columns.shape
     counts, members = state.counts, state.members
     l1, l2, pull, point = np.empty(p), np.empty(p), np.empty(p), np.empty(p)
@@ -128,9 +131,26 @@ def minimise(problem: Problem, state: State, lam: float) -> bool:
                 counts[2],
                 0.5 * problem.tolerance,
             )
+        if step == 0 and len(guess):
+            _prefer(guess, state, l1, point)
         length = _advance(problem, state, l1, l2, point)
         previous, since_refresh = worst, since_refresh + 1
     return False
+
+
+@kernel
+def _prefer(guess: Array, state: State, l1: Array, point: Array) -> None:
+    """Replace `point` by `guess` if the two have the same signs, and are close."""
+    count, gap, length = state.counts[0], 0.0, 0.0
+    for a in range(count):
+        j = state.members[a]
+        if l1[a] > 0.0 and np.sign(guess[j]) != np.sign(point[a]):
+            return
+        gap += (guess[j] - point[a]) ** 2
+        length += (state.coefficients[j] - point[a]) ** 2
+    if gap < 0.1 * length:
+        for a in range(count):
+            point[a] = guess[state.members[a]]
 
 
 @kernel
@@ -253,6 +273,11 @@ def _advance(problem: Problem, state: State, l1: Array, l2: Array, point: Array)
         length *= 0.5
     for a in range(size):
         state.coefficients[moving[a]] += length * moves[a]
+
+    if count == len(state.pull):  # no term is left outside
+        for i in range(m):
+            state.residual[i], state.predictor[i] = residual[i], predictor[i]
+        return length
 
     # The new residual is a multiple of the old plus a remainder, whose norm bounds how much
     # further any unit column's gradient can have moved.

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.path.linalg import entry_point, kernel
+from genboot.solvers.path.forecast import DEPTH, forecast, remember
+from genboot.solvers.path.linalg import entry_point, integer, kernel
 from genboot.solvers.path.newton import (
     BINOMIAL,
     GAUSSIAN,
@@ -153,10 +154,11 @@ def _follow(
     p, coefficients = len(factors), state.coefficients
     entered = np.zeros(p, np.int64)
     stopped, solved = False, True
+    fits, lambdas, run, no_guess = np.zeros((DEPTH, p)), np.zeros(DEPTH), integer(0), np.zeros(0)
     # On wide data a long jump in λ lets in more terms than the rows can tell apart, so approach.
     reached = 0.0
     if 2 * p > len(problem.response):
-        minimise(problem, state, 1e150)
+        minimise(problem, state, 1e150, no_guess)
         for j in range(p):
             if problem.l1[j] > 0.0:
                 reached = max(reached, abs(state.pull[j]) / problem.l1[j])
@@ -167,9 +169,12 @@ def _follow(
         for attempt in range(0 if stopped else 40):
             while 0.0 < lam < 0.3 * reached:
                 reached *= 0.5
-                minimise(problem, state, reached)
+                minimise(problem, state, reached, no_guess)
             reached = min(reached, lam)
-            solved = minimise(problem, state, lam) and (solved or attempt == 0)
+            guess = forecast(fits, lambdas, run, lam)
+            solved = minimise(problem, state, lam, guess) and (solved or attempt == 0)
+            if problem.family != GAUSSIAN:  # whose first step is exact
+                run = remember(problem, state, lam, fits, lambdas, run)
             count = 0
             for j in range(p):
                 count += (factors[j] > 0.0) & ((entered[j] > 0) | (coefficients[j] != 0.0))

@@ -30,7 +30,7 @@ class Jackknife:
         count = _MOST_WEIGHTED_UNITS if weighted else _MOST_UNITS
         if units.count > count and not units.repeated:
             self.pool = np.random.default_rng(0).permutation(units.count) % count
-            changes = Units.build(units.count, self.pool).collect(changes)
+            changes = Units(self.pool, np.ones(count), np.array([0, count]), False).collect(changes)
             self.multiplicity = np.ones(count)
         self.fits = fit.estimate - changes
         if len(self.fits) <= _MOST_REFITS and exact.model.family.smooth and self._quick(exact):

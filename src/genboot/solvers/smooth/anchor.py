@@ -70,10 +70,15 @@ def calculus_of(surface: Surface) -> Calculus:
 def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = None) -> Anchor:
     """Fit the full data, from scratch or from another grid value's surface."""
     ones, origin = np.ones((1, len(model.rows)), np.float32), np.zeros((1, len(model.terms)))
-    if near is None:
-        anchor = _piloted(model, eta, lam) or _whitened(model, _rough_surface(model, eta, lam))
-    else:
+    if near is not None:
         anchor = _whitened(model, near.at(np.array(eta if near.penalty is None else lam)))
+    elif piloted := _piloted(model, eta, lam):
+        if np.linalg.norm(piloted.calculus.pull(ones[0].astype(float))) < 1e-7:
+            return piloted
+        anchor = piloted
+        del piloted
+    else:
+        anchor = _whitened(model, _rough_surface(model, eta, lam))
     custom = isinstance(model.family, CustomLoss)
     for _ in range(8):
         solution = newton(anchor.calculus, ones, origin, model.family.can_diverge)

@@ -36,6 +36,10 @@ class Calculus:
             lambda *block: _derivatives(surface, *block), size, delta, weights.astype(float)
         )
 
+    def pull(self, weights: Array) -> Array:
+        """The gradient (p,) at δ = 0, for weights (n,)."""
+        return self.derivatives(np.zeros((1, self.surface.basis.shape[1])), weights[None])[1][0]
+
     def slope(self, delta: Array) -> tuple[Array, Array]:
         """The full data's value and gradient at δ (p,)."""
         return _slope(self._resident.tree, delta)

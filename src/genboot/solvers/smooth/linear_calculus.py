@@ -51,6 +51,10 @@ class LinearCalculus(RowCalculus):
             values, gradients, hessians = (reduce(np.add, part) for part in zip(*sums, strict=True))
         return values, gradients, hessians
 
+    def pull(self, weights: Array) -> Array:
+        slopes = self.surface.normalised(weights[None])[0] * self._at_origin[0]
+        return reduce(np.add, (slopes[rows] @ gram.rows for rows, gram in self._grams()))
+
     def information(self, weights: Array) -> Array:
         each = self._row_information
         return reduce(np.add, (gram(weights[:, rows] * each[rows]) for rows, gram in self._grams()))

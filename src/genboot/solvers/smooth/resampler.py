@@ -142,7 +142,7 @@ def single_precision_suffices(anchor: Anchor) -> bool:
     n, p = len(anchor.surface.weights), len(anchor.covariance)
     if not 1e-25 < np.abs(anchor.surface.weights).max() < 1e25:
         return False
-    weights = np.random.default_rng(0).exponential(size=(1, n))
+    weights = np.random.default_rng(0).exponential(size=n)
     surface = anchor.surface.moved(generic_vectors(1, p)[0])
     design = getattr(surface.rows, "design", None)  # large, and whitened so that it rounds well
 
@@ -151,7 +151,7 @@ def single_precision_suffices(anchor: Anchor) -> bool:
 
     with np.errstate(all="ignore"):
         exact, coarse = (
-            calculus_of(version).derivatives(np.zeros((1, p)), weights)[1]
+            calculus_of(version).pull(weights)
             for version in (surface, jax.tree.map(rounded, surface))
         )
     return bool(np.linalg.norm(exact - coarse) < 5e-5 * min(anchor.narrowest, 1))

@@ -60,17 +60,31 @@ def test_bad_outcomes_are_refused(time, event, message):
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
-@pytest.mark.parametrize("levels", [4, 60, 10**9])
-def test_closed_form_derivatives_are_those_of_jax(ties, levels):
+@pytest.mark.parametrize(("levels", "penalty"), [(4, None), (60, "ridge"), (10**9, None)])
+def test_closed_form_derivatives_are_those_of_jax(ties, levels, penalty):
     rng, n = np.random.default_rng(levels), 300
     X = rng.normal(size=(n, 3))
     y = np.column_stack([1 + rng.integers(levels, size=n), rng.random(n) < 0.7])
     family = gb.Cox(ties, strata=rng.integers(3, size=n))
     design = {"case_weights": rng.uniform(0.5, 2, n), "offset": rng.normal(size=n)}
-    model = gb.Model.from_arrays(X, y, family, **design)
-    surface = Surface.of(model, np.nan, 0.0).moved(rng.normal(size=3))
+    model = gb.Model.from_arrays(X, y, family, penalty=penalty, **design)
+    surface = Surface.of(model, np.nan, 0.3).moved(rng.normal(size=3))
     closed, automatic = CoxCalculus(surface), Calculus(surface)
     inputs = rng.normal(size=(5, 3)), rng.poisson(1, (5, n))
     pairs = zip(closed.derivatives(*inputs), automatic.derivatives(*inputs), strict=True)
     for found, expected in [*pairs, (closed.scores(), automatic.scores())]:
         np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("penalty", [{}, {"penalty": "ridge", "lam": 0}])
+def test_a_replicate_is_infinite_exactly_when_its_likelihood_is_monotone(penalty):
+    """The predictor's close values and wide range take the risks far past a float's."""
+    x = np.array([9, 3, 2.99, 1, 1.5, 0.2, 0.19, -1, -0.5, -30])
+    times = np.arange(1.0, 11)
+    model = gb.Model.from_arrays(x, np.column_stack([times, np.ones(10)]), "cox", **penalty)
+    with pytest.warns(gb.GenbootWarning, match="diverged"):
+        result = gb.bootstrap(model, 300, rng=0)
+    monotone = [(np.diff(x[weights > 0]) < 0).all() for weights in result.weights(range(300))]
+    assert 50 < sum(monotone) < 250
+    np.testing.assert_array_equal(result.draws[:, 0] == np.inf, monotone)
+    assert not np.isnan(result.draws).any()

@@ -60,10 +60,10 @@ class Anchor:
 
 def calculus_of(surface: Surface) -> Calculus:
     """The quickest calculus that suits the surface."""
-    if surface.penalty is not None:
-        return Calculus(surface)
     if isinstance(surface.rows, CoxRows):
         return CoxCalculus(surface)
+    if surface.penalty is not None:
+        return Calculus(surface)
     return LinearCalculus(surface) if isinstance(surface.rows, LinearRows) else RowCalculus(surface)
 
 

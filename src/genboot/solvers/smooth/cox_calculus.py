@@ -1,77 +1,161 @@
 """The derivatives of Cox's partial likelihood, in closed form.
 
-JAX takes three seconds to compile them for data with ties, longer than most jobs need in all.
+JAX takes three seconds to compile them for data with ties. And as a fit diverges its risks
+overflow, which hides that it does, so here each is measured against the largest so far.
 """
 
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
+from numba import njit
 
 from genboot.arrays import Array
 from genboot.solvers.matrices import Gram
 from genboot.solvers.smooth.calculus import Calculus
 from genboot.solvers.smooth.cox import CoxRows
+from genboot.solvers.smooth.rows import NoRows
 from genboot.solvers.smooth.surface import Surface
 
-_ENTRIES = 2**18  # of a temporary array
+
+class _Layout(NamedTuple):
+    """The sorted rows, in groups: the events at one time, or a single censored row."""
+
+    design: Array
+    event: Array
+    bounds: Array  # group g is rows `bounds[g]` to `bounds[g + 1]`
+    opens: Array  # by row, whether a stratum begins
+    efron: bool
+
+
+class _RiskSets(NamedTuple):
+    """By row, for one replicate. All but `top` and `risk` are 0 for rows that are not events."""
+
+    top: Array  # the largest linear predictor in the risk set of the row's group
+    risk: Array  # weighted, over `exp(top)`
+    weight: Array  # on the logarithm of the risk set's sum
+    hazard: Array  # `weight` over that sum
+    discount: Array  # the share of its tied events that Efron's rule takes out of the set
+    mean: Array  # (n, p) of the design, by risk
 
 
 class CoxCalculus(Calculus):
-    """For an unpenalised model. As in `CoxRows`, the sorted rows are an array's first axis."""
+    """JAX still takes the derivatives of any penalty."""
 
     def __init__(self, surface: Surface) -> None:
-        assert isinstance(surface.rows, CoxRows)
-        self.surface, self.rows = surface, surface.rows
-        self._gram = Gram(self.rows.design)
+        rows = surface.rows
+        assert isinstance(rows, CoxRows)
+        self.surface, self.rows, self._gram = surface, rows, Gram(rows.design)
+        self._penalty = surface.penalty and Calculus(replace(surface, rows=NoRows()))
+        ends = np.unique(rows.ties.last) if rows.ties else np.arange(len(rows.event))
+        self._layout = _Layout(
+            np.require(rows.design, float, ["C", "W"]),
+            rows.event.copy(),
+            np.append(0, ends + 1).astype(np.int64),
+            rows.opens.copy(),
+            bool(rows.ties and rows.ties.running),
+        )
 
+    @np.errstate(all="ignore")  # a wild step may still overflow, and is then rejected
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
-        step = max(1, _ENTRIES // self.rows.design.size)
-        parts = [
-            self._derivatives(delta[first : first + step], weights[first : first + step])
-            for first in range(0, len(delta), step)
-        ]
-        values, gradients, hessians = map(np.concatenate, zip(*parts, strict=True))
-        return values, gradients, hessians
-
-    @np.errstate(all="ignore")
-    def scores(self) -> Array:
-        rows, (n, p) = self.rows, self.rows.design.shape
-        weights, events, discount = rows.load(self.surface.weights[None])
-        risks = weights * np.exp(rows.linear[:, None])
-        at_risk = np.where(events > 0, rows.risk_sums(risks, discount), 1)
-        hazards, own = events / at_risk, weights * rows.event[:, None]
-        exposure = risks * rows.spread(hazards, discount)
-        scores = np.empty((n, p))
-        for columns in self._columns(1):
-            design = rows.design[:, columns]
-            means = rows.risk_sums(risks * design, discount) / at_risk
-            scores[rows.order, columns] = (
-                (exposure - own) * design
-                - risks * rows.spread(hazards * means, discount)
-                + own * rows.tied_means(means, own > 0)
+        layout, (count, p) = self._layout, delta.shape
+        sums = np.empty(count), np.empty((count, p)), np.empty((count, p, p))
+        ordered = self.surface.normalised(weights.astype(float))[:, self.rows.order]
+        for b, own in enumerate(ordered):
+            sums[0][b], sets = _risk_sets(
+                layout, own.copy(), self.rows.linear + layout.design @ delta[b]
             )
+            exposure = _spread(layout, sets, np.ones((len(own), 1)))[:, 0]
+            sums[1][b] = (exposure - own * layout.event) @ layout.design
+            sums[2][b] = self._gram(exposure[None]) - Gram(sets.mean)(sets.weight[None])
+        if self._penalty:
+            for total, part in zip(sums, self._penalty.derivatives(delta, weights), strict=True):
+                total += part
+        return sums
+
+    def scores(self) -> Array:
+        layout, weights = self._layout, self.surface.weights[self.rows.order]
+        sets = _risk_sets(layout, weights, self.rows.linear.copy())[1]
+        own, means = (weights * layout.event)[:, None], sets.mean
+        if layout.efron:  # tied events share their weights
+            firsts = layout.bounds[:-1]
+            means = np.add.reduceat(means, firsts) / np.add.reduceat(own > 0, firsts).clip(1)
+            means = means.repeat(np.diff(layout.bounds), axis=0)
+        exposure, scores = _spread(layout, sets, np.ones(own.shape)), np.empty(means.shape)
+        scores[self.rows.order] = (
+            (exposure - own) * layout.design + own * means - _spread(layout, sets, sets.mean)
+        )
         # A row's weight also rescales all the others.
-        scores -= np.outer(self.surface.weights / self.surface.weights.sum(), scores.sum(axis=0))
-        return scores
+        scores -= np.outer(self.surface.weights / weights.sum(), scores.sum(axis=0))
+        return scores + self._penalty.scores() if self._penalty else scores
 
-    @np.errstate(all="ignore")  # a step too far overflows, and is then rejected
-    def _derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
-        rows, (count, p) = self.rows, delta.shape
-        loaded = weights, events, discount = self.surface.load(weights.astype(float))[0]
-        risks = weights * np.exp(rows.linear[:, None] + rows.design @ delta.T)
-        at_risk = np.where(events > 0, rows.risk_sums(risks, discount), 1)
-        exposure = risks * rows.spread(events / at_risk, discount)
-        gradients = (exposure - weights * rows.event[:, None]).T @ rows.design
 
-        # Each event's mean design over its risk set, times the root of its weight.
-        means = np.empty((count, p, np.count_nonzero(rows.event)))
-        for columns in self._columns(count):
-            products = rows.design[:, columns, None] * risks[:, None]
-            sums = rows.risk_sums(products, None if discount is None else discount[:, None])
-            means[:, columns] = sums[rows.event].T
-        means *= (np.sqrt(events) / at_risk)[rows.event].T[:, None]
-        hessians = self._gram(exposure.T) - means @ means.mT
-        return rows.total(delta, loaded, None), gradients, hessians
+@njit(cache=True, nogil=True, error_model="numpy")
+def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _RiskSets]:
+    """The loss, and its risk sets."""
+    design, bounds, (n, p) = layout.design, layout.bounds, layout.design.shape
+    top, risk, weight, hazard = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
+    discount, mean = np.zeros(n), np.zeros((n, p))
+    moment, tied_moment = np.zeros(p), np.zeros(p)
+    loss, total, largest = 0.0, 0.0, -1e300
+    for group in range(len(bounds) - 1):
+        rows = range(bounds[group], bounds[group + 1])
+        before, count, shared = largest, 0, 0.0
+        if layout.opens[bounds[group]]:
+            largest = -1e300
+        for i in rows:
+            if weights[i] > 0:
+                largest, count, shared = max(largest, linear[i]), count + 1, shared + weights[i]
+        if largest > before or layout.opens[bounds[group]]:
+            decay = 0.0 if layout.opens[bounds[group]] else math.exp(before - largest)
+            total *= decay
+            for j in range(p):
+                moment[j] *= decay
 
-    def _columns(self, count: int) -> list[slice]:
-        n, p = self.rows.design.shape
-        step = max(4, _ENTRIES // (n * count))
-        return [np.s_[first : first + step] for first in range(0, p, step)]
+        tied = 0.0
+        tied_moment.fill(0.0)
+        for i in rows:
+            top[i] = largest
+            if weights[i] > 0:
+                risk[i] = weights[i] * math.exp(linear[i] - largest)
+                tied += risk[i]
+                for j in range(p):
+                    tied_moment[j] += risk[i] * design[i, j]
+        total += tied
+        for j in range(p):
+            moment[j] += tied_moment[j]
+
+        rank = 0
+        for i in rows:
+            if weights[i] > 0 and layout.event[i]:
+                weight[i] = shared / count if layout.efron else weights[i]
+                discount[i] = rank / count if layout.efron else 0.0
+                inverse = 1 / (total - discount[i] * tied)
+                loss += weights[i] * (largest - linear[i]) - weight[i] * math.log(inverse)
+                hazard[i], rank = weight[i] * inverse, rank + 1
+                for j in range(p):
+                    mean[i, j] = (moment[j] - discount[i] * tied_moment[j]) * inverse
+    return loss, _RiskSets(top, risk, weight, hazard, discount, mean)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _spread(layout: _Layout, sets: _RiskSets, values: Array) -> Array:
+    """Each row's risk, times the sum of hazard × `values` (n, q) over the sets that hold it."""
+    bounds, (n, q) = layout.bounds, values.shape
+    sums, later, taken_out = np.empty((n, q)), np.zeros(q), np.zeros(q)
+    for group in range(len(bounds) - 2, -1, -1):
+        first, end = bounds[group], bounds[group + 1]
+        decay = 0.0 if end == n or layout.opens[end] else 1.0
+        if decay and sets.top[first] < sets.top[end]:
+            decay = math.exp(sets.top[first] - sets.top[end])
+        for j in range(q):
+            later[j], taken_out[j] = later[j] * decay, 0.0
+        for i in range(first, end):
+            for j in range(q):
+                later[j] += sets.hazard[i] * values[i, j]
+                taken_out[j] += sets.hazard[i] * sets.discount[i] * values[i, j]
+        for i in range(first, end):
+            for j in range(q):
+                sums[i, j] = sets.risk[i] * (later[j] - taken_out[j])
+    return sums

@@ -82,4 +82,19 @@ class CustomRows:
         return replace(self, columns={name: pick(column) for name, column in self.columns.items()})
 
 
+@pytree()
+@dataclass(frozen=True)
+class NoRows:
+    """No data, which leaves a surface its penalty alone."""
+
+    def load(self, weights: Any) -> None:
+        return None
+
+    def total(self, delta: Any, loaded: None, eta: Any) -> Any:
+        return 0
+
+    def moved(self, shift: Array, transform: Array | None) -> "NoRows":
+        return self
+
+
 SeparateRows = LinearRows | CustomRows  # those whose loss is a sum of one term a row

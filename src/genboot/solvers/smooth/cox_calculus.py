@@ -13,10 +13,13 @@ from numba import njit
 
 from genboot.arrays import Array
 from genboot.solvers.matrices import Gram
+from genboot.solvers.parallel import split
 from genboot.solvers.smooth.calculus import Calculus
 from genboot.solvers.smooth.cox import CoxRows
 from genboot.solvers.smooth.rows import NoRows
 from genboot.solvers.smooth.surface import Surface
+
+_ENTRIES = 2**18  # of a temporary array
 
 
 class _Layout(NamedTuple):
@@ -61,14 +64,14 @@ class CoxCalculus(Calculus):
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         layout, (count, p) = self._layout, delta.shape
         sums = np.empty(count), np.empty((count, p)), np.empty((count, p, p))
-        ordered = self.surface.normalised(weights.astype(float))[:, self.rows.order]
-        for b, own in enumerate(ordered):
-            sums[0][b], sets = _risk_sets(
-                layout, own.copy(), self.rows.linear + layout.design @ delta[b]
+        for block in split(range(count), max(1, _ENTRIES // layout.design.size)):
+            own = self.surface.normalised(weights[block].astype(float)).take(
+                self.rows.order, axis=1
             )
-            exposure = _spread(layout, sets, np.ones((len(own), 1)))[:, 0]
-            sums[1][b] = (exposure - own * layout.event) @ layout.design
-            sums[2][b] = self._gram(exposure[None]) - Gram(sets.mean)(sets.weight[None])
+            linear = self.rows.linear + delta[block] @ layout.design.T
+            sums[0][block], exposure, means = _hessian_parts(layout, own, linear)
+            sums[1][block] = (exposure - own * layout.event) @ layout.design
+            sums[2][block] = self._gram(exposure) - means.mT @ means
         if self._penalty:
             for total, part in zip(sums, self._penalty.derivatives(delta, weights), strict=True):
                 total += part
@@ -89,6 +92,23 @@ class CoxCalculus(Calculus):
         # A row's weight also rescales all the others.
         scores -= np.outer(self.surface.weights / weights.sum(), scores.sum(axis=0))
         return scores + self._penalty.scores() if self._penalty else scores
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _hessian_parts(layout: _Layout, weights: Array, linear: Array) -> tuple[Array, Array, Array]:
+    """By replicate: the loss, each row's expected events, and each event's scaled `mean`."""
+    (count, n), p, events = weights.shape, layout.design.shape[1], np.flatnonzero(layout.event)
+    losses, exposure = np.empty(count), np.empty((count, n))
+    means, ones = np.empty((count, len(events), p)), np.ones((n, 1))
+    for b in range(count):
+        losses[b], sets = _risk_sets(layout, weights[b], linear[b])
+        expected = _spread(layout, sets, ones)
+        for i in range(n):
+            exposure[b, i] = expected[i, 0]
+        for k, row in enumerate(events):
+            for j in range(p):
+                means[b, k, j] = math.sqrt(sets.weight[row]) * sets.mean[row, j]
+    return losses, exposure, means
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -81,3 +81,27 @@ def test_no_start_changes_the_answer(distance):
     fits = expected.coefficients
     starts = fits + distance * fits.std(axis=0) * np.random.default_rng(0).normal(size=fits.shape)
     assert_agree(solver.solve(weights, grid, starts), expected, OUTER_TOLERANCE)
+
+
+def complementary_log_log(theta, row):
+    rate = jnp.exp(row["x"] @ theta)
+    return jnp.where(row["y"] > 0, -jnp.log(-jnp.expm1(-rate)), rate)
+
+
+@pytest.mark.parametrize("custom", [False, True])
+@pytest.mark.parametrize(("n", "size"), [(200, 6), (200, 60), (600, 150)])
+def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n, size):
+    """A level's one non-event is an outlier, so a standard error is many units of log odds."""
+    for seed in range(18):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_t([3, 30][seed % 2], size=n)
+        y = 1.0 * (rng.normal(size=n) < [0.5, 1.5, 3][seed % 3] * x)
+        y[:size] = np.arange(size) > 0
+        X = np.column_stack([np.ones(n), np.arange(n) < size, x])
+        model = gb.Model.from_arrays(X[:, 1:], y, "binomial")
+        if custom:
+            model = gb.Model.from_loss(complementary_log_log, {"x": X, "y": y}, np.zeros(3))
+        with pytest.warns(gb.GenbootWarning):
+            result = gb.bootstrap(model, 100, rng=0)
+        lacks_non_events = result.weights(range(100))[:, 0] == 0
+        assert not np.isfinite(result.draws[lacks_non_events, 1]).any()

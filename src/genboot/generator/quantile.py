@@ -200,7 +200,8 @@ class QuantileBlueprint(Blueprint):
         """A basis in which the fit's errors are about 1, and the loss's curvature in it."""
         root = self.exact.expansion(tau).root
         scores = self.exact.scores(tau, root)
-        variance = np.mean(np.diag(self.demand.sampler.units.covariance(scores)))
+        units = self.demand.sampler.units
+        variance = np.mean(np.diag(units.covariance(units.centred(scores))))
         variance = max(variance, 1e-6 * np.mean(np.sum(scores**2, axis=0)))
         return root * np.sqrt(variance), variance
 

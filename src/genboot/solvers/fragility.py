@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.matrices import Gram, exceeds, inverse_root
+from genboot.solvers.matrices import Gram, exceeds, flat_projections, inverse_root
 from genboot.weights.units import Units
 
 _TRIALS = 64
@@ -41,10 +41,7 @@ def fragile_directions(
         kept = np.zeros((step, units.count))
         for trial in kept:
             trial[rng.choice(units.count, int(np.ceil(kept_share * units.count)), False)] = 1
-        matrices = np.nan_to_num(information(units.expand(kept)))
-        values, vectors = np.linalg.eigh(matrices[~exceeds(matrices, 1e-9)])
-        flat = vectors.transpose(0, 2, 1)[np.abs(values) < 1e-9]
-        lost += flat.T @ flat
+        lost += flat_projections(np.nan_to_num(information(units.expand(kept))), 1e-9)
     values, vectors = np.linalg.eigh(lost)
     return vectors[:, values > 1e-8]
 

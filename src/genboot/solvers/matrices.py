@@ -104,6 +104,13 @@ def exceeds(matrices: Array, bound: Array | float) -> Array:
     return solve_shifted(matrices, -bound, np.zeros(matrices.shape[:2]))[1]
 
 
+def flat_projections(matrices: Array, bound: float) -> Array:
+    """The sum, over a stack, of the projections on eigenvectors with values within `bound` of 0."""
+    values, vectors = np.linalg.eigh(matrices[~exceeds(matrices, bound)])
+    flat = vectors.mT[np.abs(values) < bound]
+    return flat.T @ flat
+
+
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _cholesky_solve(matrices: Array, shifts: Array, vectors: Array, definite: Array) -> None:
     """In place. NumPy's would raise for the whole stack when one matrix is not definite."""

@@ -107,11 +107,11 @@ class Units:
         individual -= means if len(means) == 1 else means[self.stratum]
         return individual
 
-    def covariance(self, values: Array) -> Array:
-        """The covariance, over resamples, of the weighted sum of row values, as `centred`."""
-        scaled = self.centred(values)
+    def covariance(self, centred: Array) -> Array:
+        """The covariance, over resamples, of the weighted sum of values that `centred` gave."""
+        scaled = centred
         if self.repeated or self.stratified:
-            scaled *= np.sqrt(self.copies * self.inflation)[:, None]
+            scaled = centred * np.sqrt(self.copies * self.inflation)[:, None]
         return scaled.T @ scaled
 
     def thinned(self, stride: int) -> "Units":

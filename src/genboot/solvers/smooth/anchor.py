@@ -1,7 +1,7 @@
 """The full-data fit, and the whitened coordinates around it in which every replicate is solved."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -33,10 +33,12 @@ class Anchor:
 
     Attributes:
         covariance: The sandwich covariance of δ under the model's sampling design.
+        sway: The largest share of the variance, in any direction, that comes from one unit.
     """
 
     calculus: Calculus
     covariance: Array
+    sway: float
 
     @property
     def surface(self) -> Surface:
@@ -89,7 +91,7 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
             _refuse(model, anchor.surface.basis, solution.directions[0])
         if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
             if isinstance(anchor.calculus, LinearCalculus):
-                return Anchor(anchor.calculus.for_replicates(model.design()), anchor.covariance)
+                return replace(anchor, calculus=anchor.calculus.for_replicates(model.design()))
             return anchor
         surface = anchor.surface.moved(delta)
         del anchor  # large data has room for only so many copies
@@ -190,13 +192,18 @@ def _whitened(model: Model, surface: Surface) -> Anchor:
         hessian = hessian + 1e-3 * calculus.information(np.ones((1, n)))[0]
     root = inverse_root(hessian, floor=1e-12)
     by_row = np.sum(root @ (scores.T @ scores) * root) / p / model.units.copies.max()
+    scores = model.units.centred(scores)
     meat = root @ model.units.covariance(scores) @ root
+    whitening = root @ inverse_root(meat, floor=1e-12)
+    parts = (scores[first : first + 8192] @ whitening for first in range(0, len(scores), 8192))
+    with np.errstate(all="ignore"):  # a perfect fit has no variance
+        sway = max(np.einsum("ij,ij->i", part, part).max() for part in parts)
     del scores
     # The floors keep a perfect fit, whose residuals are rounding error, from setting the scale.
     size = np.linalg.norm(np.linalg.solve(surface.basis @ root, surface.centre))
     variance = max(np.trace(meat) / p, 1e-4 * by_row, 1e-16 * size**2 / n, 1e-200)
     whitened = surface.moved(np.zeros(p), root * np.sqrt(variance), 1 / variance)
-    return Anchor(calculus_of(whitened), meat / variance)
+    return Anchor(calculus_of(whitened), meat / variance, float(sway))
 
 
 def _require_a_minimum(model: Model, anchor: Anchor) -> None:

@@ -1,7 +1,8 @@
 """A surface's values, gradients, Hessians and row scores, in float64. All come from JAX."""
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import Resident, compiled, in_blocks
 from genboot.weights.units import Units
 
-Screen = tuple[Callable[[Array], Array], Array | slice]
+Screen = Callable[[Array, Array], Array]
 
 
 class Calculus:
@@ -29,12 +30,7 @@ class Calculus:
 
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Values (B,), gradients (B, p) and Hessians (B, p, p)."""
-        n, p = weights.shape[1], delta.shape[1]
-        size = int(np.clip(2**16 // (n * p), 1, 16))
-        surface = self._resident.tree
-        return in_blocks(
-            lambda *block: _derivatives(surface, *block), size, delta, weights.astype(float)
-        )
+        return _derivatives_along(self._resident, np.eye(delta.shape[1]), delta, weights, 16)
 
     def pull(self, weights: Array) -> Array:
         """The gradient (p,) at δ = 0, for weights (n,)."""
@@ -66,9 +62,8 @@ class Calculus:
         return fragile_directions(self.information, self.support(), units, kept_share)
 
     def within(self, directions: Array) -> Screen:
-        """`information` along these directions (p, d), and the rows whose weights it reads."""
-        narrowed = type(self)(self.surface.moved(np.zeros(len(directions)), directions))
-        return narrowed.information, slice(None)
+        """Maps δ (B, p) and weights (B, n) to the Hessians along these directions (p, d)."""
+        return partial(_hessians_along, self._resident, directions)
 
 
 class RowCalculus(Calculus):
@@ -84,10 +79,17 @@ class RowCalculus(Calculus):
         return self._support_gram.rows[::stride]
 
     def within(self, directions: Array) -> Screen:
+        rows, own = self._touched(directions), self.surface.weights
+        assert isinstance(self.surface.rows, SeparateRows)
+        taken = self.surface.rows.taken(lambda column: column[rows])
+        resident = Resident(replace(self.surface, rows=taken, weights=own[rows]))
+        return partial(_hessians_on_rows, resident, directions, rows, own[rows] / own[rows].sum())
+
+    def _touched(self, directions: Array) -> Array:
+        """The rows whose losses change along these directions."""
         rows = self.support() @ directions
         rows = rows @ inverse_root(rows.T @ rows, floor=1e-6)
-        touched = np.flatnonzero(np.abs(rows).max(axis=1) > 1e-7)
-        return Gram(rows[touched].astype(np.float32)), touched
+        return np.flatnonzero(np.abs(rows).max(axis=1) > 1e-7)
 
     def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
         """(R, p, p) for runs of rows (R, m) with these weights, each at its own δ."""
@@ -104,8 +106,35 @@ class RowCalculus(Calculus):
         return Gram(rows * np.sqrt(p / (np.sum(rows**2) + 1e-300)))
 
 
+def _derivatives_along(
+    surface: Resident[Surface], directions: Array, delta: Array, weights: Array, most: int
+) -> tuple[Array, Array, Array]:
+    size = int(np.clip(2**16 // (weights.shape[1] * directions.shape[1]), 1, most))
+    function = partial(_derivatives, surface.tree, directions.T)
+    return in_blocks(function, size, delta, weights.astype(float))
+
+
+def _hessians_along(
+    surface: Resident[Surface], directions: Array, delta: Array, weights: Array
+) -> Array:
+    return _derivatives_along(surface, directions, delta, weights, 256)[2]
+
+
+def _hessians_on_rows(
+    surface: Resident[Surface],
+    directions: Array,
+    rows: Array,
+    shares: Array,
+    delta: Array,
+    weights: Array,
+) -> Array:
+    """A surface rescales weights to its own total, which is undone for one of a few rows."""
+    weights = weights[:, rows]
+    return _hessians_along(surface, directions, delta, weights) * (weights @ shares)[:, None, None]
+
+
 @compiled
-def _derivatives(surface: Surface, delta: Any, weights: Any) -> Any:
+def _derivatives(surface: Surface, axes: Any, delta: Any, weights: Any) -> Any:
     loaded = surface.load(weights)
 
     def total(at: Any) -> Any:
@@ -113,9 +142,8 @@ def _derivatives(surface: Surface, delta: Any, weights: Any) -> Any:
         return values.sum(), values
 
     gradients, along, values = jax.linearize(jax.grad(total, has_aux=True), delta, has_aux=True)
-    axes = jnp.eye(delta.shape[1], dtype=delta.dtype)
     hessians = _over_axes(lambda axis: along(jnp.broadcast_to(axis, delta.shape)), axes, weights)
-    return values, gradients, hessians.transpose(1, 0, 2)
+    return values, gradients, hessians.transpose(1, 0, 2) @ axes.T
 
 
 @compiled

@@ -6,6 +6,7 @@ overflow, which hides that it does, so here each is measured against the largest
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numba import njit
 from genboot.arrays import Array
 from genboot.solvers.matrices import Gram
 from genboot.solvers.parallel import split
-from genboot.solvers.smooth.calculus import Calculus
+from genboot.solvers.smooth.calculus import Calculus, Screen
 from genboot.solvers.smooth.cox import CoxRows
 from genboot.solvers.smooth.rows import NoRows
 from genboot.solvers.smooth.surface import Surface
@@ -50,7 +51,7 @@ class CoxCalculus(Calculus):
         rows = surface.rows
         assert isinstance(rows, CoxRows)
         self.surface, self.rows, self._gram = surface, rows, Gram(rows.design)
-        self._penalty = surface.penalty and Calculus(replace(surface, rows=NoRows()))
+        self._penalty = Calculus(replace(surface, rows=NoRows())) if surface.penalty else None
         ends = np.unique(rows.ties.last) if rows.ties else np.arange(len(rows.event))
         self._layout = _Layout(
             np.require(rows.design, float, ["C", "W"]),
@@ -60,21 +61,39 @@ class CoxCalculus(Calculus):
             bool(rows.ties and rows.ties.running),
         )
 
-    @np.errstate(all="ignore")  # a wild step may still overflow, and is then rejected
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
-        layout, (count, p) = self._layout, delta.shape
+        sums = self._derivatives_along(self, delta, weights)
+        if self._penalty:
+            for total, part in zip(sums, self._penalty.derivatives(delta, weights), strict=True):
+                total += part
+        return sums
+
+    def within(self, directions: Array) -> Screen:
+        narrowed = CoxCalculus(self.surface.moved(np.zeros(len(directions)), directions))
+        penalty = self._penalty.within(directions) if self._penalty else None
+        return partial(self._hessians_along, narrowed, penalty)
+
+    def _hessians_along(
+        self, narrowed: "CoxCalculus", penalty: Screen | None, delta: Array, weights: Array
+    ) -> Array:
+        hessians = self._derivatives_along(narrowed, delta, weights)[2]
+        return hessians + penalty(delta, weights) if penalty else hessians
+
+    @np.errstate(all="ignore")  # a wild step may still overflow, and is then rejected
+    def _derivatives_along(
+        self, axes: "CoxCalculus", delta: Array, weights: Array
+    ) -> tuple[Array, Array, Array]:
+        """Of the loss alone, at δ, in the coordinates of `axes`."""
+        layout, count, p = axes._layout, len(delta), axes.rows.design.shape[1]
         sums = np.empty(count), np.empty((count, p)), np.empty((count, p, p))
         for block in split(range(count), max(1, _ENTRIES // layout.design.size)):
             own = self.surface.normalised(weights[block].astype(float)).take(
                 self.rows.order, axis=1
             )
-            linear = self.rows.linear + delta[block] @ layout.design.T
+            linear = self.rows.linear + delta[block] @ self.rows.design.T
             sums[0][block], exposure, means = _hessian_parts(layout, own, linear)
             sums[1][block] = (exposure - own * layout.event) @ layout.design
-            sums[2][block] = self._gram(exposure) - means.mT @ means
-        if self._penalty:
-            for total, part in zip(sums, self._penalty.derivatives(delta, weights), strict=True):
-                total += part
+            sums[2][block] = axes._gram(exposure) - means.mT @ means
         return sums
 
     def scores(self) -> Array:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.families import LinearFamily
 from genboot.solvers.matrices import Gram, SparseGram
-from genboot.solvers.smooth.calculus import RowCalculus
+from genboot.solvers.smooth.calculus import RowCalculus, Screen
 from genboot.solvers.smooth.rows import LinearRows
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.xla import compiled, in_blocks, pytree
@@ -64,6 +64,21 @@ class LinearCalculus(RowCalculus):
 
     def support(self, stride: int = 1) -> Array:
         return self.rows.design[::stride] * np.sqrt(self._row_information[::stride, None])
+
+    def within(self, directions: Array) -> Screen:
+        touched = self._touched(directions)
+        rows = self.rows.taken(lambda column: column[touched])
+        gram = Gram((rows.design @ directions).astype(np.float32))
+        return partial(self._hessians_on_rows, touched, rows, gram)
+
+    def _hessians_on_rows(
+        self, touched: Array, rows: LinearRows, gram: Gram, delta: Array, weights: Array
+    ) -> Array:
+        if not rows.family.can_diverge:
+            return gram(weights[:, touched] * self._row_information[touched])
+        curvatures = self._row_derivatives(touched, rows.linear + delta @ rows.design.T)[2]
+        with np.errstate(all="ignore"):  # an overflow fails the screen
+            return gram(weights[:, touched] * self.surface.weights[touched] * curvatures)
 
     def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
         design = self.rows.design[rows]

@@ -6,18 +6,19 @@ import numpy as np
 from genboot.arrays import Array, aligned_empty
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions, Status
-from genboot.solvers.matrices import exceeds
+from genboot.solvers.matrices import exceeds, flat_projections
+from genboot.solvers.parallel import split
 from genboot.solvers.smooth.anchor import Anchor, calculus_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
-from genboot.solvers.smooth.sweeps import sweep
+from genboot.solvers.smooth.sweeps import sweep, sweep_size
 from genboot.solvers.xla import Resident, cast
 from genboot.weights.units import Units
 
 # A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three
 # inner resamples in a million.
 _KEPT_SHARE = 0.1
-_LEAST_INFORMATION = 0.02
+_LEAST_CURVATURE = 0.02
 
 
 class Sweeper:
@@ -38,11 +39,16 @@ class Sweeper:
         self.dtype = np.float32 if single_precision_suffices(anchor) else np.float64
         self.resident = Resident(cast(anchor.surface, self.dtype))
 
-        # Sweeps see no gradient along a direction that a replicate has lost, and would call it
-        # solved. So the directions that can be lost are checked in every replicate.
+        # Sweeps see no gradient along a direction that a replicate has lost, or has run far along,
+        # and would call it solved. So where each ends, its curvature in such directions is checked.
         fragile = np.eye(len(anchor.covariance))
         if units is not None:
             fragile = self.calculus.fragile(units, _KEPT_SHARE)
+            # If k units alone keep a direction finite, some unit has 1/2k of its variance.
+            if can_diverge and fragile.shape[1] < len(fragile) and not anchor.sway < 1 / 40:
+                spanned = fragile @ fragile.T + self._flattening(units)
+                values, vectors = np.linalg.eigh(spanned)
+                fragile = vectors[:, values > 1e-3]
         self.screen = self.calculus.within(fragile) if fragile.size else None
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
@@ -62,6 +68,22 @@ class Sweeper:
         delta[~settled], status[~settled] = rest.coefficients[:, 0], rest.status
         return Solutions(delta[:, None], status, rest.directions)
 
+    def _flattening(self, units: Units) -> Array:
+        """The sum of the projections on the directions that end up flat in some half-samples."""
+        n, p = len(self.calculus.surface.weights), len(self.inverse_basis)
+        count = int(np.clip(2**32 // (n * p * (p + 100)), 16, 64))
+        halves = np.random.default_rng(0).integers(2, size=(count, units.count), dtype=bool)
+        total = np.zeros((p, p))
+        for block in split(range(count), sweep_size(n)):
+            weights = units.expand(halves[block] * np.float32(2))
+            delta, residual, _ = sweep(self.resident.tree, weights, np.array(1e-3, self.dtype))
+            delta = np.where(residual[:, None] < 1, delta, 0).astype(float)
+            hessians = np.nan_to_num(
+                self.calculus.derivatives(delta, weights)[2], posinf=0, neginf=0
+            )
+            total += flat_projections(hessians, _LEAST_CURVATURE)
+        return total
+
     def _sweep(self, weights: Array, start: Array | None, tolerance: float) -> tuple[Array, Array]:
         # With many terms, no one of them takes the whole length of an error.
         margin = 0.1 if self.screen else 0.4 if len(self.calculus.surface.centre) < 10 else 1.5
@@ -71,12 +93,12 @@ class Sweeper:
             delta, residual, settled = self._sweep_inner(singles, start[0], goal, own)
         else:
             delta, residual, settled = sweep(surface, singles, goal, own)
-        if self.screen is not None:
-            information, rows = self.screen
-            needed = np.maximum(residual / tolerance, _LEAST_INFORMATION)
-            settled = settled & exceeds(information(weights[:, rows]), needed)
         # Newton carries on from where the sweeps got to, unless they went wild.
-        return np.where(residual[:, None] < 1, delta, 0).astype(float), settled
+        delta = np.where(residual[:, None] < 1, delta, 0).astype(float)
+        if self.screen is not None:
+            needed = np.maximum(residual / tolerance, _LEAST_CURVATURE)
+            settled = settled & exceeds(self.screen(delta, weights), needed)
+        return delta, settled
 
     def _safe_starts(self, starts: Array | None) -> Array | None:
         """Where there is little curvature, a small gradient would pass for convergence.

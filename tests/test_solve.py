@@ -209,3 +209,13 @@ def test_large_fits_survive_a_level_that_a_sample_would_miss(level):
     model = gb.Model.from_arrays(np.c_[X, dummy], y, "poisson")
     peer = sm.GLM(y, model.design(), GLMS["poisson"]).fit(tol=1e-12)
     np.testing.assert_allclose(gb.solve(model), peer.params, atol=1e-7)
+
+
+@pytest.mark.parametrize("penalty", [{}, {"penalty": "ridge", "lam": 1e-6}])
+def test_an_absent_row_that_would_overflow_is_as_good_as_deleted(penalty):
+    rng = np.random.default_rng(0)
+    x = np.append(-1e4, rng.normal(size=99))
+    y = rng.gamma(3, np.exp(np.append(0, x[1:])))
+    found = gb.solve(gb.Model.from_arrays(x, y, "gamma", **penalty), np.arange(100) > 0)
+    expected = gb.solve(gb.Model.from_arrays(x[1:], y[1:], "gamma", **penalty))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

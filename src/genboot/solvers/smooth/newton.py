@@ -10,7 +10,6 @@ from genboot.solvers.smooth.calculus import Calculus
 
 # These assume whitened coordinates: a Hessian near the identity, and δ in standard errors.
 _CONVERGED = 1e-14  # squared length of the step, in the Hessian's metric
-_LEAST_DAMPING = 1e-13
 _FLAT = 1e-10  # a diverging fit converges, in the sense above, with less curvature than this
 _MAX_ITERATIONS = 400
 
@@ -24,10 +23,14 @@ def newton(
     """
     n, p = weights.shape[1], start.shape[1]
     step = max(1, 2**18 // max(n, p * p // 8))
-    parts = []
+    # The least damping. Following a fit to infinity needs next to none; but a minimum that is flat,
+    # as Huber's can be, needs enough that rounding in the gradient makes no step.
+    floor, parts = 1e-13 if can_diverge else 1e-7, []
     for first in range(0, len(weights), step):
         block = weights[first : first + step]
-        delta, hessians, converged = _minimise(calculus, block, start[first : first + step], goal)
+        delta, hessians, converged = _minimise(
+            calculus, block, start[first : first + step], goal, floor
+        )
         status = np.where(converged, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
         flat = np.flatnonzero(converged & ~exceeds(hessians, _FLAT))
         directions = np.zeros((0, 3, p))
@@ -41,12 +44,12 @@ def newton(
 
 
 def _minimise(
-    calculus: Calculus, weights: Array, start: Array, goal: float
+    calculus: Calculus, weights: Array, start: Array, goal: float, floor: float
 ) -> tuple[Array, Array, Array]:
     """Levenberg's method: a rejected step adds damping, so it serves non-convex losses too."""
     delta = np.array(start, float)
     value, gradient, hessian = map(np.array, calculus.derivatives(delta, weights))
-    damping, least = np.full((2, len(delta)), _LEAST_DAMPING)
+    damping, least = np.full((2, len(delta)), floor)
     previous, converged = np.full(len(delta), np.inf), np.zeros(len(delta), bool)
     leap_below = np.full(len(delta), 0.1)
     active = np.flatnonzero(_finite(value, gradient, hessian))

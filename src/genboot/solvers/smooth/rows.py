@@ -42,6 +42,8 @@ class LinearRows:
 
     def total(self, delta: Any, loaded: Any, eta: Any) -> Any:
         linear = self.linear + delta @ self.design.T
+        if linear.dtype == float:  # an absent row may overflow; float32 leaves those to float64
+            linear = jax.numpy.where(loaded > 0, linear, 0)
         return (loaded * self.family.loss(linear, self.response, eta)).sum(axis=-1)
 
     def moved(self, shift: Array, transform: Array | None) -> "LinearRows":

@@ -96,7 +96,7 @@ class SmoothSolver(ExactSolver):
         """Rough time for one gradient of one replicate."""
         n, p = len(self.model.rows), len(self.model.terms)
         per_row = 2.0 if isinstance(self.model.family, Cox | CustomLoss) else 0.3
-        return 1e-9 * n * (per_row + 0.012 * p) * (1.5 if n > 30_000 else 1)
+        return 1e-9 * n * (per_row + 0.012 * p) * (1.5 if n > 2**14 else 1)
 
     def seconds(self, n_values: int) -> float:
         sweeps = 3 + 40 * np.sqrt(len(self.model.terms) / self.model.units.count)

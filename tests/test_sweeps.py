@@ -105,3 +105,11 @@ def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n
             result = gb.bootstrap(model, 100, rng=0)
         lacks_non_events = result.weights(range(100))[:, 0] == 0
         assert not np.isfinite(result.draws[lacks_non_events, 1]).any()
+
+
+def test_replicates_that_run_out_of_sweeps_go_to_newton(monkeypatch):
+    """The limit is compiled in, so no other test may use this shape."""
+    monkeypatch.setattr("genboot.solvers.smooth.sweeps._MAX_SWEEPS", 2)
+    exact, sampler, grid, solver = solver_for(badly_scaled("plain", 397, 7), OUTER_TOLERANCE)
+    weights = sampler.outer(range(1100))
+    assert_agree(solver.solve(weights, grid), exact.solve(weights, grid), OUTER_TOLERANCE)

@@ -63,7 +63,7 @@ def sweep(
         )
     state = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=-1)[..., :count], *parts)
     if left and len(slow := np.flatnonzero(state.curvature > 0)):
-        picks = padded(slow, size)
+        picks = padded(slow[:size], size)  # more than fit only if blocks ran out of sweeps
         unfinished = jax.tree.map(lambda leaf: leaf.take(picks, axis=-1), state)
         finished = _sweeps(surface, weights[picks], tolerance, unfinished, 1, 0)
         for field in ("position", "gradient", "settled"):

@@ -34,8 +34,9 @@ def test_rows_with_missing_values_are_left_out_and_counted(data):
     model = gb.Model("y ~ bs(x, df=4) + g", data, case_weights="w")
     assert set(range(60)) - set(model.rows) == {3, 5, 8, 9}
     assert "4 left out" in str(gb.bootstrap(model, 50, weights="dirichlet", rng=0).summary())
-    complete = gb.Model("y ~ bs(x, df=4) + g", data.iloc[model.rows])
-    np.testing.assert_allclose(gb.solve(model, np.ones(60)), gb.solve(complete))
+    complete = gb.Model("y ~ x + g", data.iloc[model.rows])
+    linear = gb.Model("y ~ x + g", data, case_weights="w")
+    np.testing.assert_allclose(gb.solve(linear, np.ones(60)), gb.solve(complete))
 
 
 def test_later_collinear_columns_are_dropped_by_name(data):
@@ -70,7 +71,6 @@ def test_two_valued_responses_name_their_event(values, event):
         ("y ~ x", {}, {"cluster": [1, 2]}, "has 2 values"),
         ("y ~ x", {}, {"cluster": np.ones(60)}, "only one cluster"),
         ("y ~ x", {}, {"resample_within": ["a"] + ["b"] * 59}, "at least two units.*'a'"),
-        ("y ~ x", {}, {"resample_within": "g", "cluster": np.arange(60) // 6}, "several strata"),
         ("y ~ x + C(z)", {}, {}, "fewer rows"),
         ("y ~ C(x):C(z)", {}, {}, "columns, and the limit"),
         ("y ~ x", {}, {"family": "poisson"}, "negative"),
@@ -84,7 +84,6 @@ def test_two_valued_responses_name_their_event(values, event):
         ("y - z ~ x", {}, {}, r"Wrap any arithmetic in I"),
         ("y**2 ~ x", {}, {}, r"Wrap any arithmetic in I"),
         ("-y ~ x", {}, {}, r"Wrap any arithmetic in I"),
-        ("y ~ I(b + (x > 0))", {"b": [True, False] * 30}, {}, "means 'or'"),
         ("y ~ x", {}, {"offset": pd.Series(range(60), range(59, -1, -1))}, "another order"),
         ("y ~ x | g", {}, {}, "one response"),
         ("x", {}, {}, "formula looks like"),
@@ -121,20 +120,21 @@ def test_new_data_must_have_known_levels_and_no_gaps(data):
     np.testing.assert_array_equal(model.design({"x": [2.0], "g": ["c"]}), [[1, 2, 0, 1]])
     with pytest.raises(gb.GenbootError, match="'d', which the model has not seen"):
         model.design({"x": [1.0], "g": ["d"]})
-    with pytest.raises(gb.GenbootError, match="'x' is missing"):
-        model.design({"x": [np.nan, 1], "g": ["a", "a"]})
+    with pytest.warns(gb.GenbootWarning, match="row 0, 'x' is missing"):
+        design = model.design({"x": [np.nan, 1], "g": ["a", "a"]})
+    np.testing.assert_array_equal(design, [[np.nan] * 4, [1, 1, 0, 0]])
 
 
-def test_new_rows_that_the_data_cannot_estimate_are_refused(data):
+def test_new_rows_that_the_data_cannot_estimate_are_missing(data):
     with pytest.warns(gb.GenbootWarning, match="collinear"):
         model = gb.Model("y ~ g", data, case_weights=data.g != "b")
     np.testing.assert_array_equal(model.design({"g": ["a", "c"]}), [[1, 0], [1, 1]])
-    with pytest.raises(gb.GenbootError, match="new row 1"):
-        model.design({"g": ["a", "b"]})
+    with pytest.warns(gb.GenbootWarning, match="new row 1"):
+        np.testing.assert_array_equal(model.design({"g": ["a", "b"]}), [[1, 0], [np.nan] * 2])
 
 
 def test_terms_that_depend_on_other_rows_are_refused_for_new_data(data):
     model = gb.Model("y ~ center(x) + scale(z) + poly(x * z, 2)", data)
     np.testing.assert_allclose(model.design(data[5:6]), model.design()[5:6])
     with pytest.raises(gb.GenbootError, match="depends on the other rows"):
-        gb.Model("y ~ I(x - x.mean())", data).design(data[5:6])
+        gb.Model("y ~ x.rank()", data).design(data[5:6])

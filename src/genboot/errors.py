@@ -5,10 +5,12 @@ import difflib
 import sys
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 _OURS = (str(Path(__file__).parent), contextlib.__file__)  # the latter wraps public functions
+_silent = ContextVar("silent", default=False)
 
 
 class GenbootError(ValueError):
@@ -21,10 +23,22 @@ class GenbootWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the caller's line rather than at one of ours."""
+    if _silent.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GenbootWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Hold back our warnings in this thread alone, which `warnings.catch_warnings` cannot do."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

@@ -198,9 +198,11 @@ class WeightOptions:
     weights: Annotated[
         str,
         option(
-            "multinomial, dirichlet, poisson, mammen or, for a time series, moving-block.", "SCHEME"
+            "multinomial, dirichlet, poisson, mammen or, for a time series, moving-block. auto is "
+            "multinomial, or mammen where a rare level would often be lost.",
+            "SCHEME",
         ),
-    ] = "multinomial"
+    ] = "auto"
     block_length: Annotated[
         int | None, option("Of a moving block. By default, the cube root of the rows.", "ROWS")
     ] = None

@@ -20,6 +20,7 @@ class Family:
     name: ClassVar[str]
     smooth: ClassVar[bool] = True
     can_diverge: ClassVar[bool] = False  # whether some data put the optimum at infinity
+    response_form: ClassVar[str | None] = None  # R's function for a response of two columns
 
     def __init_subclass__(cls, register: bool = True) -> None:
         if register and "name" in vars(cls):
@@ -38,7 +39,8 @@ class Family:
         """Return the response as numbers, and which value is the event, if there is one."""
         if columns.shape[1] != 1:
             raise GenbootError(
-                f"The {self.name} family takes one response, not {listed(columns.columns)}."
+                f"The {self.name} family takes one response, not {listed(columns.columns)}. Write "
+                "cbind(successes, failures) for binomial counts, or use family='cox' for survival."
             )
         column = columns.iloc[:, 0]
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):

@@ -42,9 +42,17 @@ def _event_among(values: list[Any]) -> Any:
     return values[events.index(True)]
 
 
+def _with_near_ties_merged(times: Array) -> Array:
+    """Times that differ only by rounding are ties, as under `timefix` in R's survival."""
+    distinct, places = np.unique(times, return_inverse=True)
+    rounding = 1.5e-8 * np.median(distinct - distinct[0]) + 1e-15 * distinct
+    opens = np.diff(distinct, prepend=-np.inf) > rounding
+    return distinct[opens][np.cumsum(opens) - 1][places]
+
+
 @dataclass(frozen=True)
 class Cox(Family):
-    """Proportional hazards, for a formula `time + event ~ x`.
+    """Proportional hazards, for a formula `Surv(time, event) ~ x` or `time + event ~ x`.
 
     Args:
         ties: "efron" or "breslow".
@@ -55,15 +63,18 @@ class Cox(Family):
     strata: Any = field(default=None, compare=False, repr=False)
 
     name = "cox"
+    response_form = "Surv"
     can_diverge = True
 
     def __post_init__(self) -> None:
         require_choice("ties", self.ties, ("efron", "breslow"))
 
     def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
+        if columns.shape[1] == 3:
+            raise GenbootError("Start and stop times are not supported. Use Surv(time, event).")
         if columns.shape[1] != 2:
             raise GenbootError(
-                "A Cox model needs a time and an event column: 'time + event ~ x', or y of "
+                "A Cox model needs a time and an event column: 'Surv(time, event) ~ x', or y of "
                 "shape (n, 2)."
             )
         time, event = columns.iloc[:, 0], columns.iloc[:, 1]
@@ -86,7 +97,7 @@ class Cox(Family):
             )
         else:
             events, label = read_events(event, _event_among)
-        return np.column_stack([times, events]), label
+        return np.column_stack([_with_near_ties_merged(times), events]), label
 
     def check_response(self, y: Array, name: str) -> None:
         if not y[:, 1].any():

@@ -27,6 +27,7 @@ class Binomial(LinearFamily):
     """Logistic regression, for events or proportions."""
 
     name = "binomial"
+    response_form = "cbind"
     can_diverge = True
 
     def loss(self, linear: Any, y: Any, eta: Any) -> Any:

@@ -51,7 +51,7 @@ class Check:
             if solved.sum() < 8:
                 raise NoExactSolves(
                     "Nearly every resample leaves some term without an estimate, so a generator "
-                    "cannot be checked. Use method='exact', or weights='dirichlet'."
+                    "cannot be checked. Use method='exact', or weights='mammen'."
                 )
             self.cases[kind] = weights[solved], solutions.coefficients[solved], int((~solved).sum())
         self.curves = (

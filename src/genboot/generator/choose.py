@@ -18,6 +18,11 @@ _LEAST_ROWS_A_GROUP = 16
 def blueprint_for(exact: ExactSolver, demand: Demand) -> Blueprint:
     """The blueprint for this model. Each is imported only when a job needs it."""
     model = exact.model
+    if exact.fit(demand.grid.max()).directions is not None:
+        raise GenbootError(
+            "Some terms are infinite in the full data, and a generator gives only finite values. "
+            "Use method='exact', or merge the levels that have no events."
+        )
     if not model.family.smooth:
         from genboot.generator.quantile import QuantileBlueprint
 

@@ -50,7 +50,8 @@ class Demand:
     def of(cls, model: Model, weights: Any, seed: int, grid: Array, nested: bool = False) -> Self:
         """From a public `weights` argument: a scheme, its name, or a matrix."""
         if isinstance(weights, str | Scheme):
-            return cls(Sampler(as_scheme(weights), model.units, seed), grid, nested)
+            scheme = as_scheme("multinomial" if weights == "auto" else weights)
+            return cls(Sampler(scheme, model.units, seed), grid, nested)
         matrix = model.row_weights(weights)
         if matrix.ndim != 2:
             raise GenbootError(f"weights must be a matrix (replicates, rows), not {matrix.shape}.")
@@ -61,6 +62,10 @@ class Demand:
         """The same demand, with weights drawn for subgroups."""
         sampler = replace(self.sampler, units=subgroups.units)
         return replace(self, sampler=sampler, subgroups=subgroups)
+
+    def by_unit(self, model: Model) -> Self:
+        """The same demand, with a weight for each of the model's own units."""
+        return replace(self, sampler=replace(self.sampler, units=model.units), subgroups=None)
 
     def weights(self, stream: Stream, indices: range) -> dict[str, Array]:
         """Weights (B, U) for the sampler's units, of each kind that is served."""

@@ -3,6 +3,7 @@
 `alpha` is one less the confidence level, and may differ by quantity.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -19,9 +20,11 @@ class Interval:
 
     needs_inner = False
     has_tails = False  # whether its levels go on beyond the draws
+    among_draws = False  # whether its limits are quantiles of the draws, and so on any scale
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
+    def __init__(self, sample: Sample, mean: Callable[[Array], Array] | None = None) -> None:
+        """`mean` takes limits that are formed on a link's scale to the response's."""
+        self.sample, self.mean = sample, mean
 
     def limit(self, level: Array) -> Array:
         """The upper confidence limit at `level`, which is the lower one at `1 − level`."""
@@ -36,21 +39,32 @@ class Interval:
 
     def __call__(self, alpha: Array | float, alternative: str = "two-sided") -> Array:
         """Limits (2, q). As in SciPy, "less" gives an upper limit and "greater" a lower one."""
-        alpha = np.broadcast_to(alpha, self.sample.estimate.shape)
+        sample = self.sample
+        alpha = np.broadcast_to(alpha, sample.estimate.shape)
         endless = np.full(alpha.shape, np.inf)
         with np.errstate(all="ignore"):
             if alternative == "two-sided":
                 limits = np.array(self.two_sided(alpha))
-            elif alternative == "less":
-                limits = np.array([-endless, self.limit(1 - alpha)])
             else:
-                limits = np.array([self.limit(alpha), endless])
-        bounded = np.array([[alternative != "less"], [alternative != "greater"]])
-        return np.where(bounded & self.sample.constant, self.sample.quantile(0.5), limits)
+                upper = (alternative == "less") == _is_increasing(self.mean)
+                limits = np.array([self.limit(1 - alpha if upper else alpha)] * 2)
+            limits = sample.within_range(np.where(sample.constant, sample.quantile(0.5), limits))
+            limits = limits if self.mean is None else np.sort(self.mean(limits), axis=0)
+        if alternative != "two-sided":
+            limits[int(alternative == "greater")] = (
+                endless if alternative == "greater" else -endless
+            )
+        return limits
+
+
+def _is_increasing(mean: Callable[[Array], Array] | None) -> bool:
+    return mean is None or bool(np.diff(mean(np.array([1.0, 2.0])))[0] > 0)
 
 
 class Percentile(Interval):
     """Quantiles of the draws."""
+
+    among_draws = True
 
     def limit(self, level: Array) -> Array:
         return self.sample.quantile(level)
@@ -75,6 +89,8 @@ class Normal(Interval):
 class BCa(Interval):
     """Percentiles, corrected for median bias and for skewness."""
 
+    among_draws = True
+
     @cached_property
     def _constants(self) -> tuple[Array, Array]:
         sample = self.sample
@@ -93,7 +109,12 @@ class BCa(Interval):
         bias, acceleration = self._constants
         z = bias + ndtri(level)
         # Past its pole the formula would jump to the other tail.
-        return self.sample.quantile(ndtr(bias + z / np.maximum(1 - acceleration * z, 0)))
+        moved = ndtr(bias + z / np.maximum(1 - acceleration * z, 0))
+        # The correction assumes that some transformation makes the draws normal. At a bound none
+        # does, and it would shrink the interval onto the bound.
+        side = self.sample.at_bound
+        widest = np.where(level > 0.5, np.fmax(moved, level), np.fmin(moved, level))
+        return self.sample.quantile(np.where(side != 0, widest, moved))
 
 
 class Studentized(Interval):
@@ -112,6 +133,7 @@ class Studentized(Interval):
 class Calibrated(Interval):
     """Percentiles at the level that covered the estimate in the right share of inner bootstraps."""
 
+    among_draws = True
     needs_inner = True
 
     @cached_property
@@ -177,7 +199,9 @@ def monte_carlo_error(interval: Interval, alpha: float, alternative: str) -> Arr
     """(2, q) each limit's standard deviation over 200 resamples of the replicates themselves."""
     sample, rng = interval.sample, np.random.default_rng(0)
     picks = (rng.integers(len(sample.draws), size=len(sample.draws)) for _ in range(200))
-    limits = np.array([type(interval)(sample.taken(rows))(alpha, alternative) for rows in picks])
+    limits = np.array(
+        [type(interval)(sample.taken(rows), interval.mean)(alpha, alternative) for rows in picks]
+    )
     with np.errstate(invalid="ignore"):
         spread = np.where(np.isinf(limits).any(axis=0), np.inf, limits.std(axis=0, ddof=1))
     return np.where((limits == limits[0]).all(axis=0), 0.0, spread)
@@ -194,4 +218,4 @@ def simultaneous_band(sample: Sample, alpha: float) -> Array:
         sizes = np.abs(sample.pivots if sample.inner else sample.errors / spread)[:, varying]
         largest = np.fmax.reduce(sizes, axis=1, initial=np.nan)
         reach = np.where(varying, Ordered(largest[:, None])(1 - alpha) * spread, spread)
-    return np.array([sample.estimate - reach, sample.estimate + reach])
+    return sample.within_range(np.array([sample.estimate - reach, sample.estimate + reach]))

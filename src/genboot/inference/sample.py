@@ -1,6 +1,6 @@
 """Draws, with everything that an interval needs to know about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
@@ -62,6 +62,9 @@ class Sample:
         resolution: (q,) differences smaller than this are rounding error.
         skewness: Of the weights.
         acceleration: (q,) for BCa, or None where it does not apply.
+        withheld: (q,) marks the quantities whose draws do not show their uncertainty.
+        reached: (2, q) the least and greatest values of a function far from the estimate. With
+            the draws, they show as much of its range as a limit can use.
     """
 
     estimate: Array
@@ -71,16 +74,45 @@ class Sample:
     acceleration: Array | None = None
     inner: Inner | None = None
     n_inner: int = 0
+    withheld: Array | None = None
+    reached: Array | None = None
+
+    @cached_property
+    def usable(self) -> Array:
+        """The draws, with NaN for those that are withheld."""
+        return self.draws if self.withheld is None else np.where(self.withheld, np.nan, self.draws)
 
     @cached_property
     def quantile(self) -> Ordered:
-        return Ordered(self.draws)
+        return Ordered(self.usable)
+
+    def within_range(self, limits: Array) -> Array:
+        """Limits (2, q) that go no farther than the quantity does."""
+        if self.reached is None:
+            return limits
+        low = np.fmin(np.fmin(self.reached[0], self.quantile(0.0)), self.estimate)
+        high = np.fmax(np.fmax(self.reached[1], self.quantile(1.0)), self.estimate)
+        return np.where(np.isinf(limits), limits, np.clip(limits, low, high))
+
+    @cached_property
+    def at_bound(self) -> Array:
+        """(q,) −1 or 1 where the draws pile up at a lower or upper bound, as |θ| does near 0."""
+        if self.reached is None:
+            return np.zeros(len(self.estimate))
+        ends = np.array([[self.quantile(abs(end - p)) for p in (0, 0.1, 0.2)] for end in (0, 1)])
+        with np.errstate(invalid="ignore"):
+            steps = np.abs(np.diff(ends, axis=1))
+            beyond = [[-1], [1]] * (self.reached - ends[:, 0])
+            low, high = (steps[:, 0] <= 2 * steps[:, 1]) & (
+                beyond <= steps[:, 0] / 10 + self.resolution
+            )
+        return high * 1.0 - low
 
     @cached_property
     def errors(self) -> Array:
         """(B, q) the draws less the estimate."""
         with np.errstate(invalid="ignore"):
-            return self.draws - self.estimate
+            return self.usable - self.estimate
 
     @cached_property
     def constant(self) -> Array:
@@ -91,11 +123,11 @@ class Sample:
     @cached_property
     def often_infinite(self) -> Array:
         """Mark the quantities whose standard error comes from quantiles."""
-        return np.isinf(self.draws).mean(axis=0) > INFINITE_SHARE
+        return np.isinf(self.usable).mean(axis=0) > INFINITE_SHARE
 
     @cached_property
     def standard_error(self) -> Array:
-        spread = finite_moments(self.draws)[1]
+        spread = finite_moments(self.usable)[1]
         if self.often_infinite.any():
             level = NormalDist().cdf(1)
             with np.errstate(invalid="ignore"):
@@ -106,7 +138,7 @@ class Sample:
 
     @cached_property
     def bias(self) -> Array:
-        return finite_moments(self.draws)[0] - self.estimate
+        return finite_moments(self.usable)[0] - self.estimate
 
     @cached_property
     def pivots(self) -> Array:
@@ -121,15 +153,15 @@ class Sample:
         inner = self.inner and Inner(*(part[:, columns] for part in vars(self.inner).values()))
         draws = self.draws[:, columns]
         draws.flags.writeable = False
-        acceleration = None if self.acceleration is None else self.acceleration[columns]
-        rest = self.resolution[columns], self.skewness, acceleration, inner, self.n_inner
-        return Sample(self.estimate[columns], draws, *rest)
+        names = ("estimate", "resolution", "acceleration", "withheld", "reached")
+        parts = {name: part for name in names if (part := getattr(self, name)) is not None}
+        chosen = {name: part[..., columns] for name, part in parts.items()}
+        return replace(self, draws=draws, inner=inner, **chosen)
 
     def taken(self, replicates: Array) -> "Sample":
         """The same, for these outer replicates."""
         inner = self.inner and Inner(*(part[replicates] for part in vars(self.inner).values()))
-        rest = self.resolution, self.skewness, self.acceleration, inner, self.n_inner
-        return Sample(self.estimate, self.draws[replicates], *rest)
+        return replace(self, draws=self.draws[replicates], inner=inner)
 
 
 def finite_moments(values: Array) -> tuple[Array, Array]:

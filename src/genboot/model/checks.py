@@ -11,8 +11,8 @@ from genboot.errors import GenbootError, listed
 from genboot.families import Cox, CustomLoss, Family
 from genboot.limits import require_room
 from genboot.model.penalty import ElasticNet, Penalty, checked_lambdas
-from genboot.model.rank import centred_within, independent_columns
-from genboot.model.source import Source, Table
+from genboot.model.rank import centred_within, independent_columns, tempered_weights
+from genboot.model.source import NewRows, Source, Table
 
 PATH_FAMILIES = ("gaussian", "binomial", "poisson")
 
@@ -33,6 +33,18 @@ def check_combination(family: Family, penalty: Penalty | None, options: dict[str
         raise GenbootError(
             f"The lasso and the elastic net work with {listed(PATH_FAMILIES)}. The "
             f"{family.name} family takes penalty='ridge'."
+        )
+
+
+def check_formula(family: Family, source: Source, table: Table) -> None:
+    """Refuse the parts of a formula that belong to another family."""
+    if source.form not in (None, family.response_form):
+        owner = {"cbind": "binomial", "Surv": "cox"}[str(source.form)]
+        raise GenbootError(f"A {source.form}() response needs family='{owner}'.")
+    if table.strata and not isinstance(family, Cox):
+        raise GenbootError(
+            "strata() gives a Cox model's baselines. To resample within groups, pass "
+            "resample_within; for a term, write C()."
         )
 
 
@@ -93,29 +105,32 @@ def terms_kept(
     kept = np.ones(len(free), bool)
     if table.design is not None and free.any():
         design = table.design if free.all() else table.design[:, free]
+        distances = None if table.distances is None else table.distances[free]
+        raw, tempered = None, tempered_weights(design, weights)
         if isinstance(family, Cox):
-            design = centred_within(design, baselines)
-        kept[free] = independent_columns(design, weights)
+            raw, design = design, centred_within(design, baselines, tempered)
+        kept[free] = independent_columns(design, tempered, distances, raw)
     if not kept.any():
         raise GenbootError("The model has no terms to estimate: none of its columns varies.")
     return kept
 
 
-def require_estimable(
-    columns: Array, table: Table, kept: Array, weights: Array, baselines: Array | None
+def reject_inestimable(
+    new: NewRows, table: Table, kept: Array, weights: Array, baselines: Array | None
 ) -> None:
-    """Refuse new rows whose dropped columns are not what the kept ones made them in the data."""
+    """Reject new rows whose dropped columns are not what the kept ones made them in the data."""
     assert table.design is not None
-    design = table.design[weights > 0]
+    design, columns = table.design[weights > 0], np.where(new.rejected[:, None], 0, new.design)
     if table.response is not None and table.response.shape[1] == 2:  # Cox: the baseline is free
         if baselines is not None:
             return
         design, columns = design - design[0], columns - design[0]
-    sizes = np.abs(design).max(axis=0)
+    elif table.intercept:
+        origin = np.append(0, design[0, 1:])
+        design, columns = design - origin, columns - origin
+    sizes = np.maximum(np.abs(design).max(axis=0), 1e-9 * np.abs(table.design[0]))
     design, columns = (values / np.where(sizes > 0, sizes, 1) for values in (design, columns))
     gaps = columns - columns[:, kept] @ np.linalg.lstsq(design[:, kept], design)[0]
-    if (broken := np.abs(gaps) > 1e-5 * (1 + np.abs(columns).max(axis=1, keepdims=True))).any():
-        raise GenbootError(
-            f"The data give no prediction for new row {broken.any(axis=1).argmax()}: it needs "
-            f"{listed(np.array(table.terms)[broken.any(axis=0)])}, which was dropped as collinear."
-        )
+    broken = np.abs(gaps) > 1e-5 * (1 + np.abs(columns).max(axis=1, keepdims=True))
+    needed = listed(np.array(table.terms)[broken[~new.rejected].any(axis=0)])
+    new.reject(broken.any(axis=1), f"the prediction needs {needed}, which was dropped as collinear")

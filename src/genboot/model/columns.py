@@ -37,7 +37,7 @@ class LevelCaseError(GenbootError):
     """Two levels of a column differ only in case."""
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any, unique: bool = True) -> pd.DataFrame:
     """Convert a pandas or polars frame, or a dict of arrays, to a pandas frame with text names.
 
     A pandas index is kept, and so is the order of a categorical's or an enum's levels.
@@ -50,7 +50,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = _from_other_library(data)
     if not all(isinstance(name, str) for name in frame.columns):
         frame = frame.set_axis([str(name) for name in frame.columns], axis="columns")
-    if frame.columns.has_duplicates:
+    if unique and frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()
         raise GenbootError(f"More than one column is named {listed(repeated)}. Rename them.")
     return frame
@@ -79,6 +79,33 @@ def checked_columns(
     return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False).set_axis(frame.index)
 
 
+def numbers_or_missing(column: pd.Series) -> pd.Series:
+    """A column of new data as numbers, in which any other cell is missing."""
+    refuse_dates(column, f"Column {column.name!r}")
+    if not types.is_numeric_dtype(column):
+        column = pd.to_numeric(column.astype(object), errors="coerce")
+    return column.mask(np.isinf(column.to_numpy(float, na_value=0)))
+
+
+def refuse_dates(values: Any, name: str) -> None:
+    """As numbers they would count in whatever unit they are stored in, and NaT would be −9e18."""
+    if hasattr(values, "columns"):
+        columns = [column for _, column in as_frame(values, unique=False).items()]
+    else:
+        columns = [
+            values
+            if isinstance(values, pd.Series)
+            else np.ravel(np.asarray(values, order="K"), "K")
+        ]
+    for column in columns:
+        plain = getattr(column.dtype, "categories", column)
+        if plain.dtype.kind in "mM" or types.infer_dtype(plain) in _TIME_KINDS:
+            raise GenbootError(
+                f"{name} holds dates or times, which have no fixed unit. Convert them to numbers, "
+                "as in (date - start) / np.timedelta64(1, 'D')."
+            )
+
+
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     """Refuse a name that the frame lacks."""
     for name in names:
@@ -94,6 +121,8 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
             values = _from_other_library(series.to_frame()).iloc[:, 0].array
         elif hasattr(values, "__array__") and not hasattr(values, "isna"):
             values = np.asanyarray(values)
+        elif isinstance(values, list | tuple) and types.infer_dtype(values) == "integer":
+            values = pd.array(values) if pd.isna(list(values)).any() else values
         if np.ndim(values) != 1:
             raise GenbootError(
                 f"Column {name!r} has shape {np.shape(values)}, but a column has one value a row."
@@ -117,9 +146,13 @@ def _from_other_library(data: Any) -> pd.DataFrame:
             "Model.from_arrays."
         )
     frame = table.to_pandas()
-    if table.implementation.is_polars():
-        # Only an Enum declares an order. A Categorical's depends on which rows came first.
-        for name in (name for name, dtype in table.schema.items() if dtype == nw.Categorical):
+    written_by_pandas = table.implementation.is_pyarrow() and data.schema.pandas_metadata
+    for name, dtype in table.schema.items():
+        if dtype.is_integer() and table[name].null_count():  # to_pandas makes them floats
+            whole = table[name].fill_null(0).to_numpy()
+            frame[name] = pd.arrays.IntegerArray(whole, table[name].is_null().to_numpy())
+        elif dtype == nw.Categorical and not frame[name].cat.ordered and not written_by_pandas:
+            # Its order only records which rows came first.
             frame[name] = frame[name].cat.reorder_categories(sorted(frame[name].cat.categories))
     return frame
 
@@ -136,13 +169,28 @@ def _checked(column: pd.Series, is_label: bool) -> pd.Series:
         return _floats(column) if column.isna().any() else column.astype(bool)
     if kind == "integer" and is_label:
         return column if types.is_integer_dtype(column) else column.convert_dtypes()
+    if kind in _NUMBER_KINDS and is_label:
+        return _numeric_labels(column, kind)
     if kind in _NUMBER_KINDS:
         return _floats(column)
     if kind in _TIME_KINDS:
-        return column if is_label or column.empty else _refuse_dates(column)
+        return column if is_label or column.empty else _refuse_column_of_dates(column)
     if kind == "complex":
         raise GenbootError(f"Column {column.name!r} holds complex numbers; models need real ones.")
     return _text(column, is_label)
+
+
+def _numeric_labels(column: pd.Series, kind: str) -> pd.Series:
+    numbers = _floats(column)
+    exact_up_to = 2.0 ** (24 if str(column.dtype).lower().startswith("float32") else 53)
+    if not (numbers.abs() > exact_up_to).any():
+        return numbers
+    if kind != "floating":  # decimals and Python's integers keep every digit
+        return column.astype("category")
+    raise GenbootError(
+        f"Column {column.name!r} holds labels as floats that are too long to keep every digit, so "
+        "some may have merged. Read it as text, or as the nullable type 'Int64'."
+    )
 
 
 def _floats(column: pd.Series) -> pd.Series:
@@ -230,7 +278,7 @@ def _refuse_numbers_as_text(column: pd.Series, codes: Array, levels: pd.Series) 
     if not most_are(is_number) and is_number.sum() <= _FEW_LEVELS:
         dates = _DATE if len(levels) <= _FEW_LEVELS else f"{_DATE}|{_MONTH_OR_TIME}"
         if most_are(levels.str.fullmatch(dates).to_numpy(bool)):
-            _refuse_dates(column)
+            _refuse_column_of_dates(column)
         marked = levels.str.fullmatch(_NUMBER_WITH_MARKS).to_numpy(bool)
         if marked.sum() <= _FEW_LEVELS or not most_are(marked):
             return
@@ -241,7 +289,7 @@ def _refuse_numbers_as_text(column: pd.Series, codes: Array, levels: pd.Series) 
     )
 
 
-def _refuse_dates(column: pd.Series) -> NoReturn:
+def _refuse_column_of_dates(column: pd.Series) -> NoReturn:
     raise GenbootError(
         f"Column {column.name!r} holds dates or times, such as {str(column.dropna().iloc[0])!r}. "
         "Convert it to a number, such as days since a start. For one level per value, write "

@@ -1,5 +1,6 @@
 """The values that go with each row: offsets, weights and labels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -43,20 +44,23 @@ def label_codes(labels: pd.Series | None) -> Array | None:
     return None if labels is None else pd.factorize(labels, sort=True)[0]
 
 
+def crossed_codes(labels: Sequence[pd.Series]) -> Array | None:
+    """One code for each combination of labels."""
+    if len(labels) < 2:
+        return label_codes(labels[0]) if labels else None
+    codes = np.column_stack([pd.factorize(column, sort=True)[0] for column in labels])
+    return np.unique(codes, axis=0, return_inverse=True)[1]
+
+
 def sampling_units(n_rows: int, extras: dict[str, pd.Series]) -> Units:
-    """The units that a resample draws, refusing a design that cannot show any variation."""
+    """The units that a resample draws, refusing a design that cannot show any variation.
+
+    Cluster labels that repeat across strata name different clusters, as in surveys' files.
+    """
     cluster, strata = extras.get("cluster"), extras.get("resample_within")
     frequencies = extras["frequencies"].to_numpy() if "frequencies" in extras else None
     cluster_codes, strata_codes = label_codes(cluster), label_codes(strata)
     units = Units.build(n_rows, cluster_codes, strata_codes, frequencies)
-    if cluster is not None and units.count > cluster.nunique():
-        assert strata_codes is not None
-        spans = pd.Series(strata_codes).groupby(cluster.to_numpy()).nunique()
-        raise GenbootError(
-            f"Clusters are drawn whole, but {listed(spans.index[spans > 1])} of {cluster.name!r} "
-            "lie in several strata of resample_within. If labels restart in each stratum, combine "
-            "the two columns into one cluster label."
-        )
     if (units.sizes < 2).any():
         unit = "row" if cluster is None else "cluster"
         if strata is None:

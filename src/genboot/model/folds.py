@@ -8,7 +8,9 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.limits import require_count, require_room
+from genboot.model.columns import as_frame
 from genboot.model.model import Model
+from genboot.model.source import require_same_order
 from genboot.weights.folds import Folds
 from genboot.weights.sampler import Stream, random_stream
 
@@ -40,7 +42,13 @@ def _codes(model: Model, folds: Any) -> Array:
     if not isinstance(folds, str) and np.ndim(folds) != 1:
         raise GenbootError("folds must be a count, 'loo', a column's name or a label for each row.")
     named = isinstance(folds, str)
-    labels = model.source.column(folds, True) if named else pd.Series(np.asarray(folds))
+    if named and folds in model.source.implied:
+        raise GenbootError(
+            f"The formula's '.' made a term of {folds!r}, which holds the folds. Write "
+            f"'. - `{folds}`'."
+        )
+    require_same_order(model.source.index, folds, "folds")
+    labels = model.source.column(folds, True) if named else as_frame({"folds": folds})["folds"]
     if len(labels) == len(model.source.complete):
         labels = labels.iloc[model.rows]
     elif len(labels) != len(model.rows):

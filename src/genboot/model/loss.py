@@ -12,11 +12,11 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError, unknown_name
 from genboot.families import CustomLoss
 from genboot.model.columns import as_frame, checked_columns
-from genboot.model.source import Table, refuse_non_finite
+from genboot.model.source import Source, Table, refuse_non_finite
 from genboot.model.tracing import Trace, traced
 
 
-class LossSource:
+class LossSource(Source):
     """A dict of arrays whose first axis is the rows."""
 
     def __init__(
@@ -35,7 +35,8 @@ class LossSource:
         self.index = data.index if isinstance(data, pd.DataFrame) else None
         if not isinstance(data, Mapping):
             data = dict(as_frame(data).items())
-        self.data = {str(name): np.array(values, ndmin=1) for name, values in data.items()}
+        self.given = {str(name): values for name, values in data.items()}
+        self.data = {name: np.array(values, ndmin=1) for name, values in self.given.items()}
         lengths = {name: len(values) for name, values in self.data.items()}
         if len(set(lengths.values())) != 1:
             raise GenbootError(f"The arrays in data must have one length, not {lengths}.")
@@ -67,7 +68,10 @@ class LossSource:
     def column(self, name: str, is_label: bool) -> pd.Series:
         if name not in self.data:
             raise GenbootError(unknown_name("column", name, list(self.data)))
-        return checked_columns(as_frame({name: self.data[name]}), [name], [name] * is_label)[name]
+        return checked_columns(as_frame({name: self.given[name]}), [name], [name] * is_label)[name]
+
+    def identity(self) -> list[Any]:
+        return [self.terms, *(self.numbers[name] for name in sorted(self.numbers))]
 
     def table(self, rows: Array, allow_intercept: bool, penalised: bool) -> Table:
         columns = {name: values[rows] for name, values in self.numbers.items()}
@@ -93,13 +97,25 @@ class LossSource:
         return traced("loss", usage, family.function, family.unpack(self.init), row, *eta)
 
     def signature(self, columns: dict[str, Array], penalty: Any) -> list[str]:
-        """Values that tell this loss from another, rounded so that all machines agree on them."""
-        nearby = self.init + 0.01 * np.cos(np.arange(len(self.init))) * (np.abs(self.init) + 0.1)
-        values = [np.nansum(self._evaluate(at, columns)[0]) for at in (self.init, nearby)]
-        if callable(penalty):
-            with jax.enable_x64(True):
-                values.append(penalty(self.family.unpack(jax.numpy.asarray(nearby))))
-        return [f"{float(value):.7e}" for value in (*values, self.family.eta)]
+        """Values that tell this loss from another, rounded so that all machines agree on them.
+
+        They are sums of sizes, which cannot cancel and leave only rounding error.
+        """
+        losses, cost = self.probed(columns, penalty, (0.02, 0.01))
+        values = [*(np.nansum(np.abs(part)) for part in losses), *cost, self.family.eta]
+        return [f"{float(value):.7e}" for value in values]
+
+    def probed(
+        self, columns: dict[str, Array], penalty: Any, steps: Sequence[float]
+    ) -> tuple[list[Array], list[Any]]:
+        """The rows' losses at these steps from `init`, and any user's penalty at the last."""
+        wave = np.cos(np.arange(len(self.init)))
+        points = [self.init + step * wave * (np.abs(self.init) + 0.1) for step in steps]
+        losses = [self._evaluate(at, columns)[0] for at in points]
+        if not callable(penalty):
+            return losses, []
+        with jax.enable_x64(True):
+            return losses, [penalty(self.family.unpack(jax.numpy.asarray(points[-1])))]
 
     def _evaluate(self, theta: Array, columns: dict[str, Array]) -> tuple[Array, Array]:
         with jax.enable_x64(True):

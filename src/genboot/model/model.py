@@ -1,7 +1,6 @@
 """The model: what is estimated."""
 
 import copy
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +10,13 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError, listed, warn
 from genboot.families import Cox, CustomLoss, Family, as_family
 from genboot.model import checks
-from genboot.model.columns import as_frame, checked_columns
-from genboot.model.extras import label_codes, read_extra, sampling_units
+from genboot.model.columns import as_frame, numbers_or_missing, require_columns
+from genboot.model.extras import LABELS, crossed_codes, label_codes, read_extra, sampling_units
+from genboot.model.fingerprint import digest, settings
+from genboot.model.given_weights import counted_once
 from genboot.model.penalty import ElasticNet, Penalty, as_penalty
-from genboot.model.source import ArraySource, Source, Table, as_matrix, refuse_non_finite
+from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix
+from genboot.model.trials import as_trials
 from genboot.weights.units import Units
 
 _EXTRAS = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
@@ -28,7 +30,7 @@ class Model:
     value are left out, and so are columns that earlier ones explain.
 
     Args:
-        formula: Such as `"y ~ x + C(group) + bs(age, df=5)"`, in formulaic's notation.
+        formula: Such as `"y ~ x + C(group) + bs(age, df=5)"`, in R's or formulaic's notation.
         data: A pandas or polars frame, or a dict of arrays.
         family: "gaussian", "binomial", "poisson", "gamma" (log link), "lad", "quantile", "huber",
             "cox", or a `Quantile`, `Huber` or `Cox`.
@@ -41,7 +43,8 @@ class Model:
         lam: The penalty's weight λ.
 
     Attributes:
-        rows: The positions in the data of the rows kept.
+        rows: The positions in the data of the rows kept. A row of binomial counts is there twice,
+            for its failures and for its successes.
         intercept: Whether the first term is an intercept.
         response: The response as numbers; (n, 2) for a Cox model.
         weights: Each row's own weight: its case weight times its frequency.
@@ -66,9 +69,11 @@ class Model:
     n_missing: int
     dropped: tuple[str, ...]
     baselines: Array | None  # a Cox model's stratum of each row
+    trials: bool  # whether binomial counts were split into their trials
     source: Any
     table: Table
     _options: dict[str, Any]
+    _extras: dict[str, Any]
     _kept: Array
     _design: Array | None
 
@@ -89,7 +94,9 @@ class Model:
         from genboot.model.formula import FormulaSource
 
         given = (family, offset, case_weights, frequencies, cluster, resample_within, penalty, lam)
-        self._build(FormulaSource(formula, data), dict(zip(_OPTIONS, given, strict=True)))
+        options = dict(zip(_OPTIONS, given, strict=True))
+        roles = _roles(options).values()
+        self._build(FormulaSource(formula, data, roles, penalty is not None), options)
 
     @classmethod
     def from_arrays(
@@ -152,48 +159,76 @@ class Model:
         return self.penalty if isinstance(self.penalty, ElasticNet) else None
 
     @property
+    def clustered(self) -> bool:
+        """Whether the units are clusters."""
+        return self._options["cluster"] is not None
+
+    @property
     def sparse(self) -> bool:
         """Whether the penalty sets coefficients to zero."""
         return self.elastic_net is not None and self.elastic_net.l1_ratio > 0
 
     def design(self, new_data: Any = None) -> Array:
-        """The design matrix of the rows kept, or of new data."""
-        if self._design is None or self.table.encode is None:
-            raise GenbootError("A model from a loss has no design matrix. Use apply(fn) instead.")
-        if new_data is None:
-            return self._design
-        columns = self.table.encode(new_data)
-        if self.dropped:
-            checks.require_estimable(columns, self.table, self._kept, self.weights, self.baselines)
-        return columns[:, self._kept]
+        """The design matrix of the rows kept, or of new data, where a bad row is NaN."""
+        if new_data is not None or self._design is None:
+            return self._encoded(new_data, False).finished().design
+        return self._design
 
-    def new_offset(self, new_data: Any, offset: Any = None) -> Array:
-        """The offset of new rows: `offset`, or their column of the name that the model used."""
+    def new_rows(self, new_data: Any, offset: Any = None) -> NewRows:
+        """The design of new data, and their offset: `offset`, or from the model's own columns."""
+        new = self._encoded(new_data, offset is None)
         if offset is None and not isinstance(offset := self._options["offset"], str | None):
             raise GenbootError("The model's offset was an array, so pass offset= for the new rows.")
         if isinstance(offset, str):
-            offset = checked_columns(as_frame(new_data), [offset])[offset]
-        values = as_matrix(np.atleast_1d(0.0 if offset is None else offset), "offset").ravel()
-        refuse_non_finite(~np.isfinite(values)[:, None], ["offset"], range(len(values)))
-        return values
+            require_columns(frame := as_frame(new_data), [offset])
+            offset = numbers_or_missing(frame[offset])
+        values = as_matrix(
+            [0.0] if offset is None else [offset] if np.isscalar(offset) else offset, "offset"
+        ).ravel()
+        if len(values) not in (1, len(new.design)):
+            raise GenbootError(
+                f"offset needs one value for each of the {len(new.design)} new rows."
+            )
+        new.offset += values
+        new.reject(~np.isfinite(new.offset), "the offset is missing or infinite")
+        return new.finished()
+
+    def _encoded(self, new_data: Any, with_offset: bool) -> NewRows:
+        if self.table.encode is None:
+            raise GenbootError("A model from a loss has no design matrix. Use apply(fn) instead.")
+        new = self.table.encode(new_data, with_offset)
+        if self.dropped:
+            checks.reject_inestimable(new, self.table, self._kept, self.weights, self.baselines)
+        new.design = new.design[:, self._kept]
+        return new
 
     def replace(self, **changes: Any) -> "Model":
         """Return a copy with some of the keywords changed."""
+        options = self._options | changes
         if set(changes) == {"lam"}:
-            changed = copy.copy(self)
-            lam = checks.checked_lam(changes["lam"], self.penalty)
-            vars(changed).update(lam=lam, _options=self._options | changes)
-            return changed
-        return self._from(self.source, self._options | changes)
+            return self.altered(
+                lam=checks.checked_lam(changes["lam"], self.penalty), _options=options
+            )
+        roles, penalised = _roles(options).values(), options["penalty"] is not None
+        return self._from(self.source.for_roles(roles, penalised), options)
+
+    def altered(self, **attributes: Any) -> "Model":
+        """A copy with other attributes, unchecked: for a solver's own use."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def with_terms(self, kept: Array) -> "Model":
+        """The marked terms alone."""
+        design = np.ascontiguousarray(self.design()[:, kept])
+        return self.altered(_design=design, _kept=self._kept[kept], factors=self.factors[kept])
 
     def thinned(self, rows: Array) -> "Model":
-        """These rows alone, unchecked and with no sampling design: enough for a rough fit."""
+        """These rows alone, with no sampling design: enough for a rough fit."""
         names = ("rows", "response", "offset", "weights", "baselines", "_design")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
-        thin = copy.copy(self)
-        vars(thin).update({name: value[rows] for name, value in arrays.items()})
-        vars(thin).update(units=Units.build(len(thin.rows)))
-        return thin
+        thin = {name: value[rows] for name, value in arrays.items()}
+        return self.altered(**thin, units=Units.build(len(thin["rows"])))
 
     def row_weights(self, weights: Any) -> Array:
         """Check weights (..., n) given for the rows kept, or for all the rows of the data."""
@@ -214,7 +249,7 @@ class Model:
             raise GenbootError(f"weights cannot be negative, but one is {values.min():g}.")
         if (values @ self.weights == 0).any():
             raise GenbootError("Some weights are zero for every row, which leaves nothing to fit.")
-        return values
+        return counted_once(values, self.weights)
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the model."""
@@ -230,11 +265,13 @@ class Model:
             facts["Penalty"] = getattr(self.penalty, "name", "custom")
             facts["Penalty"] += "" if self.lam is None else f", λ = {self.lam:g}"
         facts["Rows"] = f"{len(self.rows):,}"
-        if self.units.repeated:
+        if self.trials:
+            facts["Rows"] = f"{len(np.unique(self.rows)):,}, with {self.units.sizes.sum():,} trials"
+        elif self.units.repeated:
             facts["Rows"] += f", standing for {self.units.sizes.sum():,}"
         if self.n_missing:
             facts["Rows"] += f" ({self.n_missing:,} left out for missing values)"
-        if self._options["cluster"] is not None:
+        if self.clustered:
             facts["Clusters"] = f"{self.units.count:,}"
         if self.units.stratified:
             facts["Strata"] = f"{len(self.units.sizes):,}"
@@ -243,18 +280,13 @@ class Model:
         return facts
 
     def fingerprint(self) -> str:
-        """A hash of the data and of everything else that decides the estimate."""
-        family: object = self.family
-        arrays = [self._design, self.response, self.offset, self.weights, self.baselines]
-        arrays += [self.factors, self.units.of_row, self.units.copies, self.units.bounds]
-        if isinstance(family, CustomLoss):
+        """A hash of the user's own columns and settings, which every processor gives alike."""
+        family, net = settings(self.family), self.elastic_net
+        if isinstance(self.family, CustomLoss):
             family = self.source.signature(self.table.columns, self.penalty)
-            arrays += list(self.table.columns.values())
-        net = self.elastic_net and (float(self.elastic_net.l1_ratio), self.elastic_net.standardize)
-        digest = hashlib.sha256(repr((self.terms, family, net, self.units.stratified)).encode())
-        for array in arrays:
-            digest.update(b"-" if array is None else np.ascontiguousarray(array, "<f8").data)
-        return digest.hexdigest()
+        penalty = net and [float(net.l1_ratio), bool(net.standardize), self.factors.tolist()]
+        extras = [part for role in sorted(self._extras) for part in (role, self._extras[role])]
+        return digest([*self.source.identity(), family, penalty, *extras])
 
     def __repr__(self) -> str:
         return f"<Model: {'; '.join(f'{k}: {v}' for k, v in self.facts().items())[7:]}>"
@@ -274,20 +306,22 @@ class Model:
         family, penalty = as_family(options["family"]), as_penalty(options["penalty"])
         checks.check_combination(family, penalty, options)
         lam = checks.checked_lam(options["lam"], penalty)
-        given = {role: options[role] for role in _EXTRAS}
-        given["strata"] = family.strata if isinstance(family, Cox) else None
-        extras = {k: read_extra(source, k, v) for k, v in given.items() if v is not None}
+        read = {role: read_extra(source, role, value) for role, value in _roles(options).items()}
+        extras = dict(read)
         rows, n_missing = checks.rows_kept(source, extras, family)
         extras = {role: column.iloc[rows] for role, column in extras.items()}
 
         table = source.table(rows, not isinstance(family, Cox), penalty is not None)
+        checks.check_formula(family, source, table)
+        rows, table, extras, trials = as_trials(family, source, rows, table, extras)
+        offsets = [np.array(o) for o in (extras.get("offset"), table.offset) if o is not None]
         weights = np.ones(len(rows))
         for role in {"case_weights", "frequencies"} & set(extras):
             weights *= extras[role].to_numpy()
         if not weights.any():
             raise GenbootError("case_weights are all zero, which leaves nothing to fit.")
         response, event = checks.read_response(family, table, weights)
-        baselines = label_codes(extras.get("strata"))
+        baselines = crossed_codes([*table.strata, *[extras.get("strata")] * ("strata" in extras)])
         factors = np.full(len(table.terms), float(penalty is not None))
         if isinstance(penalty, ElasticNet):
             factors = penalty.factors_for(table.terms, table.intercept)
@@ -303,7 +337,7 @@ class Model:
             rows=rows,
             intercept=table.intercept,
             response=response,
-            offset=extras["offset"].to_numpy(copy=True) if "offset" in extras else None,
+            offset=np.sum(offsets, axis=0) if offsets else None,
             weights=weights,
             units=sampling_units(len(rows), extras),
             factors=factors[kept],
@@ -311,9 +345,11 @@ class Model:
             n_missing=n_missing,
             dropped=tuple(np.array(table.terms)[~kept].tolist()),
             baselines=baselines,
+            trials=trials,
             source=source,
             table=table,
             _options=options,
+            _extras={role: _as_hashed(role, column) for role, column in read.items()},
             _kept=np.flatnonzero(kept),
             _design=design,
         )
@@ -322,3 +358,14 @@ class Model:
                 value.flags.writeable = False
         if self.dropped:
             warn(f"Dropped {listed(self.dropped)}: collinear with the terms before.")
+
+
+def _roles(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that give a value for each row, by name or as an array."""
+    roles = {role: options[role] for role in _EXTRAS}
+    roles["strata"] = getattr(options["family"], "strata", None)
+    return {role: value for role, value in roles.items() if value is not None}
+
+
+def _as_hashed(role: str, column: Any) -> Array | None:
+    return label_codes(column) if role in LABELS else column.to_numpy(copy=True)

@@ -1,16 +1,47 @@
 """Where a model's rows come from, and the source made of plain arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError
+from genboot.errors import GenbootError, warn
 from genboot.limits import MAX_TERMS, MAX_UNPENALISED_TERMS, require_room
-from genboot.model.columns import as_frame, checked_columns
+from genboot.model.columns import (
+    as_frame,
+    checked_columns,
+    numbers_or_missing,
+    refuse_dates,
+    require_columns,
+)
+
+
+class NewRows:
+    """The design and the offset of new data. A row that cannot be predicted is NaN."""
+
+    def __init__(self, design: Array) -> None:
+        self.design, self.offset = design, np.zeros(len(design))
+        self.rejected, self.causes = np.zeros(len(design), bool), list[str]()
+
+    def reject(self, rows: Array, cause: str) -> None:
+        """Mark rows (n,) that cannot be predicted."""
+        if (fresh := rows & ~self.rejected).any():
+            others = f" and {fresh.sum() - 1:,} more" * int(fresh.sum() > 1)
+            self.causes.append(f"In new row {fresh.argmax()}{others}, {cause}.")
+            self.rejected |= fresh
+
+    def finished(self) -> "NewRows":
+        """Blank the rejected rows and say why, or refuse if there is no other row."""
+        causes = " ".join(self.causes)
+        if causes and self.rejected.all():
+            raise GenbootError(f"No new row can be predicted. {causes} Correct the new data.")
+        if causes:
+            warn(f"{causes} Those predictions are NaN.")
+        self.design[self.rejected] = np.nan
+        return self
 
 
 @dataclass(frozen=True)
@@ -19,32 +50,54 @@ class Table:
 
     Attributes:
         design: (n, p), with the intercept first if there is one. None for a custom loss.
-        encode: Makes the same columns for new data.
+        encode: Makes the same columns for new data and, if asked, a formula's offset.
         columns: The arrays that a custom loss reads.
+        offset: (n,) a formula's `offset()`.
+        strata: The labels in a formula's `strata()`.
+        distances: (p,) the `distance_from_origin` of what each column was computed from.
     """
 
     terms: list[str]
     design: Array | None = None
     intercept: bool = False
     response: pd.DataFrame | None = None
-    encode: Callable[[Any], Array] | None = None
+    encode: Callable[[Any, bool], NewRows] | None = None
     columns: dict[str, Array] = field(default_factory=dict)
+    offset: Array | None = None
+    strata: Sequence[pd.Series] = ()
+    distances: Array | None = None
 
 
-class Source(Protocol):
-    """A user's data, before any row is left out."""
+class Source:
+    """A user's data, before any row is left out.
+
+    Attributes:
+        complete: (rows,) whether a row has every value that the model reads.
+        form: "cbind" or "Surv", for a response that is written so.
+        implied: The columns that a formula's `.` brought in.
+    """
 
     description: str
     index: pd.Index | None
-    complete: Array  # (rows,) whether a row has every value that the model reads
+    complete: Array
+    form: str | None = None
+    implied: Collection[str] = ()
 
     def column(self, name: str, is_label: bool) -> pd.Series:
         """A column by name, for an offset, weights or labels."""
-        ...
+        raise NotImplementedError
 
     def table(self, rows: Array, allow_intercept: bool, penalised: bool) -> Table:
         """The numbers for the rows at these positions."""
-        ...
+        raise NotImplementedError
+
+    def identity(self) -> list[Any]:
+        """The user's own columns and words, which are the same on every processor."""
+        raise NotImplementedError
+
+    def for_roles(self, roles: Iterable[Any], penalised: bool) -> "Source":
+        """The source for a model whose options, such as `cluster`, have these values."""
+        return self
 
 
 def require_same_order(index: pd.Index | None, values: Any, name: str) -> None:
@@ -73,7 +126,7 @@ def require_width(n_rows: int, n_terms: int, penalised: bool, remedy: str) -> No
     require_room("The design matrix", n_rows, n_terms, remedy)
 
 
-class ArraySource:
+class ArraySource(Source):
     """A matrix of predictors and a response."""
 
     def __init__(self, X: Any, y: Any, intercept: bool, names: Sequence[str] | None) -> None:
@@ -103,6 +156,9 @@ class ArraySource:
     def column(self, name: str, is_label: bool) -> pd.Series:
         raise GenbootError(f"A model made from arrays has no column {name!r}. Pass an array.")
 
+    def identity(self) -> list[Any]:
+        return [self.terms, self.design, *(column for _, column in self.response.items())]
+
     def table(self, rows: Array, allow_intercept: bool, penalised: bool) -> Table:
         require_width(len(rows), len(self.terms), penalised, "Use fewer columns.")
         whole = len(rows) == len(self.design) and (np.diff(rows) == 1).all()
@@ -127,13 +183,14 @@ class _ArrayEncoder:
     source: ArraySource
     skip: int
 
-    def __call__(self, new_data: Any) -> Array:
+    def __call__(self, new_data: Any, with_offset: bool) -> NewRows:
         source = self.source
         names = source.terms[int(source.intercept) :]
         if isinstance(new_data, dict) or hasattr(new_data, "columns"):
             frame = as_frame(new_data)
             if source.labels or set(names) <= set(frame.columns):
-                new_data = checked_columns(frame, source.labels or names)
+                require_columns(frame, wanted := source.labels or names)
+                new_data = pd.concat([numbers_or_missing(frame[name]) for name in wanted], axis=1)
         elif np.ndim(new_data) == 1 and len(names) > 1:
             new_data = [new_data]
         predictors = as_matrix(new_data, "The new data")
@@ -141,8 +198,13 @@ class _ArrayEncoder:
             raise GenbootError(
                 f"The new data has {predictors.shape[1]} columns, but X had {len(names)}."
             )
-        refuse_non_finite(~np.isfinite(predictors), names, np.arange(len(predictors)))
-        return source._with_intercept(predictors)[:, self.skip :]
+        new, bad = (
+            NewRows(source._with_intercept(predictors)[:, self.skip :]),
+            ~np.isfinite(predictors),
+        )
+        for j in np.flatnonzero(bad.any(axis=0)):
+            new.reject(bad[:, j], f"{names[j]!r} is missing or infinite")
+        return new
 
 
 def refuse_non_finite(
@@ -153,7 +215,7 @@ def refuse_non_finite(
         row, term = np.unravel_index(bad.argmax(), bad.shape)
         raise GenbootError(
             f"{terms[int(term)]!r} is {what} in {np.count_nonzero(bad[:, term])} of the rows, "
-            f"first in row {row_names[row]}."
+            f"first in row {row_names[row]}. Correct those rows, or leave them out."
         )
 
 
@@ -162,6 +224,7 @@ def as_matrix(values: Any, name: str) -> Array:
         n_rows, width = values.shape
         require_room(name, n_rows, width, "Sparse matrices are made dense; use fewer columns.")
         values = values.toarray()
+    refuse_dates(values, name)
     try:
         if np.iscomplexobj(values):
             raise ValueError("it holds complex numbers")

@@ -158,7 +158,7 @@ class Validation:
             warn(
                 f"In {count:,} of {n_resamples:,} resamples, some fold's fit lost an unpenalised "
                 "term or diverged. Rows that it could not predict are left out, and an infinite "
-                "error stays infinite. weights='dirichlet' keeps every row in every resample."
+                "error stays infinite. weights='mammen' keeps every row in every resample."
             )
         return draws
 

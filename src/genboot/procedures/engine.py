@@ -170,6 +170,8 @@ def _quicker(engine: Engine, n_outer: int, n_inner: int, may_group: bool) -> Eng
     exact_seconds = total * engine.seconds
     if exact_seconds < exact.quickest_generator or demand.sampler.matrix is not None:
         return engine
+    if exact.fit(demand.grid.max()).directions is not None:
+        return engine
     from genboot.generator.checking import NoExactSolves
     from genboot.generator.grouped import grouped_seconds
 
@@ -212,7 +214,10 @@ def _supplied(
         )
     model = exact.model
     if generator.model is not model and generator.model.fingerprint() != model.fingerprint():
-        raise GenbootError("This generator was trained on other data or another model.")
+        raise GenbootError(
+            "This generator was trained on other data or another model. Use its own, which is "
+            "generator.model, or train one for this model."
+        )
     groups = generator.blueprint.demand.subgroups
     if groups is None:
         demand = choose.requested_groups(exact, demand, n_subgroups)

@@ -6,6 +6,8 @@ from typing import Any
 
 from genboot import storage
 from genboot.errors import GenbootError
+from genboot.model.fingerprint import PREFIX
+from genboot.model.format_1 import saved_model
 from genboot.model.model import Model
 
 # What a file's "kind" opens as. Each class has `unpacked(model, description, arrays)`.
@@ -36,10 +38,25 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Any:
         )
     if model is not None and not isinstance(model, Model):
         raise GenbootError(f"Expected a gb.Model, not {type(model).__name__}.")
-    if model is not None and model.fingerprint() != description["fingerprint"]:
-        raise GenbootError(
-            f"{path} was made from other data or another model: the fingerprints differ. The rows, "
-            "their order, the formula, the family and the weights must all be the same."
-        )
+    if model is not None:
+        model = _matching(model, description["fingerprint"], path)
     module, name = _KINDS[description["kind"]]
     return getattr(import_module(f"genboot.{module}"), name).unpacked(model, description, arrays)
+
+
+def _matching(model: Model, fingerprint: str, path: object) -> Model:
+    """The model that the file was made from, or a refusal."""
+    current = fingerprint.startswith(PREFIX)
+    if model.fingerprint() == fingerprint:
+        return model
+    if not current and (saved := saved_model(model, fingerprint)):
+        return saved
+    older = (
+        " If they are, this file of format 1 comes from another processor, or its formula meant "
+        "something else then: the changelog says how to write it now."
+    )
+    raise GenbootError(
+        f"{path} was made from other data or another model: the fingerprints differ. The rows, "
+        f"their order, the formula, the family and the weights must all be the same."
+        f"{older * (not current)} A result also opens without its model: gb.load(path)."
+    )

@@ -34,7 +34,7 @@ def quantile_process(  # type: ignore[misc]
     taus: Any = None,
     n_resamples: int | None = None,
     n_inner: int = 0,
-    weights: Any = "multinomial",
+    weights: Any = "auto",
     n_subgroups: int | str | None = "auto",
     statistic: Callable[..., Any] | Statistic | None = None,
     *,

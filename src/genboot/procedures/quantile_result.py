@@ -149,7 +149,9 @@ class QuantileProcess:
         difference = Statistic(lambda theta: theta[:, first] - theta[:, second], vectorized=True)
         result = self._then(difference, self._columns)
         facts = result._account.facts | {"Gap": f"level {tau:g} less level {other:g}"}
-        return replace(result, _account=replace(result._account, facts=facts, axis=self._axis))
+        return replace(
+            result, _account=replace(result._account, facts=facts, axis=self._axis, zero_null=True)
+        )
 
     def apply(
         self, fn: Callable[..., Any], weighted: bool = False, vectorized: bool = False

@@ -1,6 +1,7 @@
 """What is reported: the coefficients, or any function of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,20 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError
-from genboot.solvers.exact import Fit
+from genboot.errors import GenbootError, silenced, warn
+from genboot.model.given_weights import handing_over
+from genboot.solvers.exact import Fit, generic_vectors
 from genboot.solvers.failures import reported, scale_of
-from genboot.solvers.interface import Solutions
+from genboot.solvers.interface import Solutions, Status
+
+_SUMMARIES = {"mean", "average", "median", "std", "stdev", "var", "variance", "ptp", "fmean"}
+
+
+@contextmanager
+def _quiet_trial() -> Iterator[None]:
+    """For calling a user's function where it was not written to work."""
+    with silenced(), np.errstate(all="ignore"), suppress(Exception):
+        yield
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,28 @@ class Statistic:
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise GenbootError(f"A statistic must be a function, not {self.function!r}.")
+
+    def refuse_summary_of_data(self, n_terms: int) -> None:
+        """In SciPy `statistic=np.median` summarises the data. Here it would get coefficients."""
+        name, home = (getattr(self.function, key, None) or "" for key in ("__name__", "__module__"))
+        message = (
+            f"statistic={name or 'function'} would summarise the model's coefficients, not the "
+            "data. For a mean or a median of the data, bootstrap 'y ~ 1', with family='lad' for "
+            "the median. For a function of the coefficients, use apply on the result."
+        )
+        library = home.startswith(("numpy", "pandas", "statistics", "scipy.stats"))
+        if library and (name.removeprefix("nan") in _SUMMARIES or home.startswith("scipy")):
+            raise GenbootError(message)
+        if n_terms == 1 and not self.weighted and not self.vectorized and self._is_symmetric():
+            warn(message)
+
+    def _is_symmetric(self) -> bool:
+        """Whether it reduces a sample to one number, whatever the sample's order."""
+        with _quiet_trial():
+            samples = np.array([[1.0, 2, 7, 4], [7, 4, 1, 2], [2, 5, 11, 3]])
+            first, shuffled, other = (np.asarray(self.function(s), float).item() for s in samples)
+            return bool(np.isclose(first, shuffled) and first != other)
+        return False
 
     def call(self, theta: Array, weights: Array | None) -> Any:
         """The function's own return value, for one replicate or, if vectorized, a stack."""
@@ -76,7 +109,10 @@ class Quantity:
 
     @classmethod
     def coefficients(cls, names: list[Any], fit: Fit, own_weights: Array) -> "Quantity":
-        return cls(names, fit.estimate, np.abs(fit.probes).max(axis=0), own_weights)
+        scale = np.abs(fit.probes).max(axis=0)
+        return cls(
+            names, reported(lambda theta, _: theta, fit.solution, scale)[0], scale, own_weights
+        )
 
     @property
     def weighted(self) -> bool:
@@ -85,21 +121,48 @@ class Quantity:
     def then(self, statistic: Statistic, fit: Fit, names: list[Any] | None = None) -> "Quantity":
         """This quantity, passed through a further statistic."""
         longer = replace(self, steps=(*self.steps, statistic))
-        ones = np.ones((1 + len(fit.probes), len(self.own_weights))) if longer.weighted else None
-        estimate = longer.values(fit.estimate[None], None if ones is None else ones[:1])[0]
+        ones = longer._ones(1 + len(fit.probes))
+        estimate = longer.values(fit.estimate[None], longer._ones(1))[0]
         if not len(estimate):
             raise GenbootError("The function returned no values.")
         if np.isnan(estimate).all():
             raise GenbootError("The function returned None or NaN at the estimate.")
         scale = scale_of(lambda theta: longer.values(theta, ones), fit.estimate, fit.probes)
         names = self._names(statistic, len(estimate)) if names is None else names
-        return replace(longer, names=names, estimate=estimate, scale=scale)
+        longer = replace(longer, names=names, scale=scale)
+        return replace(longer, estimate=longer.draws(fit.solution, longer._ones(1))[0])
+
+    def moved_by(self, fit: Fit, direction: Array) -> Array:
+        """Mark the values that change when the coefficients move along a direction."""
+        lengths = np.abs(direction) / np.maximum(np.abs(fit.probes).max(axis=0), 1e-300)
+        directions = np.outer([1, 0, 0], direction / (lengths.max() or 1))[None]
+        status = np.full((1, 1), Status.PARTIAL)
+        return np.isnan(
+            self.draws(Solutions(fit.estimate[None, None], status, directions), self._ones(1))[0]
+        )
+
+    def reached(self, fit: Fit) -> Array | None:
+        """As `Sample.reached`. Coefficients have no bounds."""
+        if not self.steps:
+            return None
+        ways, values = np.vstack([fit.probes, -fit.probes]), [self.estimate[None]]
+        spread = generic_vectors(len(ways), len(self.own_weights)) if self.weighted else None
+        for distance in (8, 32, 1024):  # in standard errors
+            weights = None if spread is None else np.exp(np.log(distance) * spread)
+            with _quiet_trial():
+                values.append(self.values(fit.estimate + distance * ways, weights))
+        far = np.vstack(values)
+        return np.array([np.fmin.reduce(far), np.fmax.reduce(far)])
+
+    def _ones(self, count: int) -> Array | None:
+        return np.ones((count, len(self.own_weights))) if self.weighted else None
 
     def values(self, theta: Array, row_weights: Array | None) -> Array:
         """(m, q) for finite coefficients (m, p). The row weights matter only if `weighted`."""
         weights = None if row_weights is None else row_weights * self.own_weights
-        for step in self.steps:
-            theta = step(theta, weights)
+        with handing_over(self.own_weights if weights is None else weights, self.own_weights):
+            for step in self.steps:
+                theta = step(theta, weights)
         return theta
 
     def draws(self, solutions: Solutions, row_weights: Array | None) -> Array:
@@ -112,7 +175,8 @@ class Quantity:
 
     def _names(self, statistic: Statistic, count: int) -> list[Any]:
         at = np.s_[None] if statistic.vectorized else np.s_[:]
-        result = statistic.call(self.estimate[at], self.own_weights[at])
+        with np.errstate(all="ignore"), silenced():  # the estimate may be infinite
+            result = statistic.call(self.estimate[at], self.own_weights[at])
         if isinstance(result, Mapping | pd.DataFrame) or (
             isinstance(result, pd.Series) and not statistic.vectorized
         ):

@@ -57,6 +57,9 @@ class PenalisedSolver(ExactSolver):
         return self.path.solve(weights, grid)
 
     def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+        return self.path  # it standardises each replicate anew, so no row is extreme for it
+
+    def _solver(self, sampler: Sampler | None, grid: Array, tolerance: float) -> Solver:
         return self.path
 
     def fit(self, value: float) -> Fit:
@@ -67,7 +70,8 @@ class PenalisedSolver(ExactSolver):
         probes = generic_vectors(4, len(estimate)) * self.standard_error(estimate) / size
         probes[:, 0] -= probes @ mean
         smooth = self.net.l1_ratio == 0 and len(estimate) <= MAX_UNPENALISED_TERMS
-        return Fit(estimate, probes, (lambda: self._influence(estimate, value)) if smooth else None)
+        influence = (lambda: self._influence(estimate, value)) if smooth else None
+        return Fit(estimate, probes, influence, next(iter(solved.directions), None))
 
     def seconds(self, n_values: int) -> float:
         n, p = len(self.shares), len(self.model.terms)
@@ -130,15 +134,17 @@ class PenalisedSolver(ExactSolver):
             raise GenbootError(f"The fit at lam = {lam:g} did not converge. Use a larger lam.")
         if solved.status[0, 0] == Status.SOLVED:
             return
-        undetermined, diverging, _ = solved.directions[0]
+        undetermined, _, flat = solved.directions[0]
         terms = np.array(self.model.terms)
         remedy = "Give those terms a penalty factor above 0." if lam else "Use a positive lam."
-        if diverging.any():
+        if undetermined.any():
             raise GenbootError(
-                f"The data show separation: unpenalised, {listed(terms[diverging != 0])} would "
-                f"run off to infinity. {remedy}"
+                f"Without a penalty, {listed(terms[undetermined != 0])} cannot be told apart: they "
+                f"are collinear, or there are fewer rows than terms. {remedy}"
             )
-        raise GenbootError(
-            f"Without a penalty, {listed(terms[undetermined != 0])} cannot be told apart: they "
-            f"are collinear, or there are fewer rows than terms. {remedy}"
-        )
+        linear = self.model.design() @ solved.directions[0, 1]
+        if (np.abs(linear) > 1e-6 * np.abs(linear).max())[self.shares > 0].all():
+            raise GenbootError(
+                f"The data show separation: unpenalised, {listed(terms[flat != 0])} would run off "
+                f"to infinity, and no row is left for the others. {remedy}"
+            )

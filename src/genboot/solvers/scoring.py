@@ -135,14 +135,14 @@ class RowScorer:
 
     def _from_moments(self, coefficients: Array, held: Array, rows: Array) -> Array:
         """Squared errors as quadratic forms, whose cost does not grow with rows × λ."""
-        # Measured from the last fit, so that large, well-fitted responses do not cancel.
-        columns = np.empty((len(rows), self.design.shape[1] + 1))
-        columns[:, :-1] = design = self.design[rows]
-        y, sums = self.response[rows] - self.offset[rows], np.empty(coefficients.shape[:2])
+        # Columns are measured from their means and responses from the last fit, or they would cancel.
+        design, y = self.design[rows], self.response[rows] - self.offset[rows]
+        means, sums = design.mean(axis=0), np.empty(coefficients.shape[:2])
+        columns = np.column_stack([design - means, np.ones((len(rows), 2))])
         for b, (path, weights) in enumerate(zip(coefficients, held, strict=True)):
             columns[:, -1] = y - design @ path[-1]
-            scaled = columns * np.sqrt(weights)[:, None]
-            moves = np.column_stack([path[-1] - path, np.ones(len(path))])
+            scaled, moves = columns * np.sqrt(weights)[:, None], path[-1] - path
+            moves = np.column_stack([moves, moves @ means, np.ones(len(path))])
             sums[b] = np.sum(moves @ (scaled.T @ scaled) * moves, axis=1)
         return sums
 

@@ -46,7 +46,7 @@ def solve(model: Model, weights: Any = None, lam: Any = None, eta: Any = None) -
             fits = np.where((etas == value)[..., None], part, fits)
     if (failed := ~np.isfinite(fits).all(axis=tuple(range(fits.ndim - 1)))).any():
         warn(
-            f"Some weights give no estimate of {listed(np.array(model.terms)[failed])}: NaN where "
+            f"{'The data' if weights is None else 'Some weights'} give no finite estimate of {listed(np.array(model.terms)[failed])}: NaN where "
             "a term is not identified or the fit did not converge, ±inf where it diverges."
         )
     return fits

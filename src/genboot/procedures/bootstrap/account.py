@@ -1,6 +1,6 @@
 """What a bootstrap result says about itself, in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from genboot.arrays import Array
 from genboot.errors import listed
 from genboot.inference.sample import Sample
 from genboot.model.model import Model
+from genboot.procedures.bootstrap import design_notes
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.quantity import Quantity
 from genboot.solvers.interface import Status
@@ -39,9 +40,12 @@ class Account:
         penalised: Whether limits are only a spread.
         selects: Whether the quantities are coefficients that can be exactly zero.
         hazards: Whether they are log hazard ratios.
-        drops_units: Whether weights can be zero, which Dirichlet weights would mend.
+        drops_units: Whether weights can be zero, which Mammen's would mend.
         n_unconverged: Outer replicates whose fit did not converge.
         axis: For predictions, the name and values of what varies along them.
+        zero_null: Whether 0 means no effect, as for a coefficient but not for a ratio.
+        warnings: What the data and the design keep the draws from showing.
+        notes: The same, where it only belongs in a summary.
     """
 
     names: list[Any]
@@ -55,6 +59,9 @@ class Account:
     drops_units: bool
     n_unconverged: int
     axis: tuple[str, list[Any]] | None = None
+    zero_null: bool = True
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, replicates: Replicates, quantity: Quantity) -> "Account":
@@ -79,6 +86,9 @@ class Account:
             model.family.name == "cox" and not quantity.steps,
             scheme.drops_units,
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
+            zero_null=not quantity.steps,
+            warnings=design_notes.warnings(replicates, quantity),
+            notes=design_notes.few_units(model, replicates.n_inner),
         )
 
     def named(self, chosen: Any) -> str:
@@ -87,7 +97,7 @@ class Account:
 
     def failures(self, sample: Sample) -> str | None:
         """Which replicates have no estimate of what, why, and the remedy."""
-        missing, infinite = np.isnan(sample.draws), np.isinf(sample.draws)
+        missing, infinite = np.isnan(sample.draws) & _shown(sample), np.isinf(sample.usable)
         count, parts = len(missing), []
         if missing.any():
             cause = "a level is absent, too few distinct rows are drawn, or it is undefined there"
@@ -103,13 +113,14 @@ class Account:
                 f"{count:,} replicates (separation, or a level with no events). Those draws are "
                 "infinite, so a limit may be too."
             )
-        if sample.inner and (failed := sample.inner.n_failed.sum(axis=0)).any():
+        if sample.inner and (failed := sample.inner.n_failed.sum(axis=0) * _shown(sample)).any():
             parts.append(
                 f"Up to {failed.max():,.0f} of {count * sample.n_inner:,} inner replicates have no "
                 f"estimate of {self.named(failed > 0)}."
             )
         if parts and self.drops_units:
-            parts.append('weights="dirichlet" keeps every row in every replicate.')
+            single = " (without n_inner)" * bool(sample.inner)
+            parts.append(f'weights="mammen"{single} keeps every row in every replicate.')
         return " ".join(parts) or None
 
     def standard_errors(self, sample: Sample) -> str | None:
@@ -121,6 +132,15 @@ class Account:
             "standard error is half the central 68.3% range."
         )
 
+    def too_few(self, sample: Sample, tail: float) -> list[str]:
+        """Whether limits with this probability in a tail lie beyond what the draws resolve."""
+        if (len(sample.draws) + 1) * tail >= 1 - 1e-9:
+            return []
+        return [
+            f"{len(sample.draws):,} resamples cannot resolve a tail of {100 * tail:g}%, so these "
+            f"limits are too narrow. Use n_resamples={round(10 / tail)} or more."
+        ]
+
     def cautions(self, sample: Sample, limits: Array, calibrated: Array | None) -> list[str]:
         """What a reader of these limits must know. `calibrated` is the alpha in each tail."""
         notes = [NOT_CONFIDENCE] * self.penalised
@@ -129,7 +149,7 @@ class Account:
                 f"The draws of {self.named(sample.constant)} are all equal, so resampling says "
                 "nothing about its uncertainty and its interval has no width."
             )
-        if (undefined := np.isnan(limits).any(axis=0)).any():
+        if (undefined := np.isnan(limits).any(axis=0) & _shown(sample)).any():
             notes.append(
                 f"The limits of {self.named(undefined)} are undefined: its draws are missing, or "
                 "all lie on one side of the estimate. Try kind='percentile', or more resamples."
@@ -143,3 +163,8 @@ class Account:
                     "be too narrow. Raise n_inner or, if the data are very few, lower the level."
                 )
         return notes
+
+
+def _shown(sample: Sample) -> Array:
+    """Mark the quantities that have an interval."""
+    return np.ones(len(sample.estimate), bool) if sample.withheld is None else ~sample.withheld

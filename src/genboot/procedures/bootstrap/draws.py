@@ -146,33 +146,36 @@ class Draws:
         """
         alpha = _alpha(confidence_level)
         if self._linked is None:
-            limits = intervals.simultaneous_band(self._sample, alpha)
+            limits = intervals.simultaneous_band(self._bounded, alpha)
         else:
             sample, family = self._linked
             with np.errstate(all="ignore"):
-                limits = family.mean(intervals.simultaneous_band(sample, alpha))
-        if self._account.penalised:
-            warn(NOT_CONFIDENCE)
+                limits = np.sort(family.mean(intervals.simultaneous_band(sample, alpha)), axis=0)
+        for caution in [NOT_CONFIDENCE] * self._account.penalised + self._account.too_few(
+            self._sample, alpha
+        ):
+            warn(caution)
         lower, upper = self._limits(confidence_level, None, "two-sided")[0]
         return self._frame(np.array([np.fmin(limits[0], lower), np.fmax(limits[1], upper)]))
 
     def p_values(
-        self, null: Any = 0.0, kind: str | None = None, alternative: str = "two-sided"
+        self, null: Any = None, kind: str | None = None, alternative: str = "two-sided"
     ) -> pd.Series:
         """P-values that are under α just where the interval of that kind leaves `null` out.
 
         Args:
-            null: The value under the null hypothesis: one for all, or one a term.
+            null: The value under the null hypothesis: one for all, or one a term. For
+                coefficients it is 0 by default; a function or a prediction has no default.
             kind: As for `conf_int`.
             alternative: "two-sided", "less" or "greater".
         """
-        interval, nulls = self._interval(kind, alternative), _nulls(null, self._account.names)
         self._require_unpenalised()
+        interval, nulls = self._interval(kind, alternative), self._nulls(null, self._account.names)
         for caution in self._account.cautions(self._sample, interval(0.05, alternative), None):
             warn(caution)
         return self._series(tests.p_values(interval, nulls, alternative), "p_value")
 
-    def joint_test(self, terms: Sequence[str] | str, null: Any = 0.0) -> tests.JointTest:
+    def joint_test(self, terms: Sequence[str] | str, null: Any = None) -> tests.JointTest:
         """Test that several terms all equal `null`, by a Wald statistic and its draws."""
         self._require_unpenalised()
         names, terms = self._account.names, [terms] if isinstance(terms, str) else list(terms)
@@ -182,7 +185,9 @@ class Draws:
         chosen, sample = [names.index(term) for term in terms], self._sample
         if not chosen or sample.constant[chosen].any():
             raise GenbootError("A joint test needs at least one term, and none that never varies.")
-        gap = sample.estimate[chosen] - _nulls(null, terms)
+        if sample.withheld is not None and sample.withheld[chosen].any():
+            raise GenbootError(f"{' '.join(self._account.warnings)} Test the other terms alone.")
+        gap = sample.estimate[chosen] - self._nulls(null, terms)
         return tests.joint_test(gap, sample.errors[:, chosen])
 
     def summary(
@@ -211,7 +216,16 @@ class Draws:
         name = (kind or self.default_kind).replace("bca", "BCa")
         described = f"{100 * confidence_level:g}% {name}" + ", one-sided" * (alternative[0] != "t")
         facts = account.facts | {"Spread" if account.penalised else "Intervals": described}
-        notes = filter(None, [failures, account.standard_errors(sample), *cautions])
+        notes = filter(
+            None,
+            [
+                *account.warnings,
+                failures,
+                account.standard_errors(sample),
+                *cautions,
+                *account.notes,
+            ],
+        )
         title = "Double bootstrap" if sample.inner else "Bootstrap"
         return Summary(title, facts, table, tuple(notes))
 
@@ -241,8 +255,13 @@ class Draws:
         return self.summary()._repr_html_()
 
     @property
+    def _bounded(self) -> Sample:
+        """The sample with what its quantity reaches, which is worked out only when needed."""
+        return self._sample
+
+    @property
     def _accelerated(self) -> Sample:
-        """The sample with BCa's acceleration, which is worked out only when needed."""
+        """The same, with BCa's acceleration too."""
         return self._sample
 
     @property
@@ -256,8 +275,10 @@ class Draws:
         interval = intervals.KINDS[require_choice("kind", kind, tuple(intervals.KINDS))]
         if interval.needs_inner:
             self._inner(f"A {kind} interval")
+        if not interval.among_draws and self._linked:
+            return interval(self._linked[0], self._linked[1].mean)
         if kind != "bca":
-            return interval(self._sample)
+            return interval(self._sample if interval.among_draws else self._bounded)
         if self._accelerated.acceleration is None:
             raise GenbootError(
                 "BCa does not hold for moving-block weights, your own weights, a lasso or elastic "
@@ -271,16 +292,32 @@ class Draws:
         """The limits, the calibrated levels if there are any, and the cautions."""
         alpha, interval = _alpha(confidence_level), self._interval(kind, alternative)
         limits = interval(alpha, alternative)
+        if alternative != "two-sided" and self._linked:  # the open end is that of the mean's range
+            with np.errstate(all="ignore"):
+                ends = np.sort(self._linked[1].mean(np.array([-np.inf, np.inf])))
+            limits = limits.clip(*ends) if ends[0] < ends[1] else limits
         found = interval.calibrated_alpha(np.full(limits.shape[1], alpha), alternative)
         halved = isinstance(interval, intervals.Calibrated) and alternative == "two-sided"
         tail = None if found is None else found / (1 + halved)
         cautions = self._account.cautions(interval.sample, limits, tail)
+        if not interval.has_tails:
+            cautions += self._account.too_few(
+                self._sample, alpha / (1 + (alternative == "two-sided"))
+            )
         return limits, None if found is None else 1 - found, cautions
 
     def _inner(self, what: str) -> Inner:
         if self._sample.inner is None:
             raise GenbootError(f"{what} needs the double bootstrap: pass n_inner, such as 1000.")
         return self._sample.inner
+
+    def _nulls(self, null: Any, names: list[Any]) -> Array:
+        if null is None and not self._account.zero_null:
+            raise GenbootError(
+                "A function or a prediction has no default null value. Give one: null=1 for a "
+                "ratio or an odds ratio, null=0 for a difference."
+            )
+        return _checked_nulls(0.0 if null is None else null, names)
 
     def _require_unpenalised(self) -> None:
         if self._account.penalised:
@@ -301,7 +338,7 @@ def _alpha(confidence_level: float) -> float:
     return 1 - require_share("confidence_level", confidence_level)
 
 
-def _nulls(null: Any, names: list[Any]) -> Array:
+def _checked_nulls(null: Any, names: list[Any]) -> Array:
     try:
         ordered = [null[name] for name in names] if isinstance(null, dict | pd.Series) else null
         values = np.broadcast_to(np.asarray(ordered, dtype=float), len(names))

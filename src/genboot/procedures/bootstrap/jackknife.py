@@ -5,6 +5,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.procedures.quantity import Quantity
 from genboot.solvers.exact import ExactSolver, Fit
+from genboot.solvers.failures import reported_coefficients
 from genboot.solvers.parallel import block_size, split
 from genboot.weights.units import Units
 
@@ -35,7 +36,11 @@ class Jackknife:
         self.fits = fit.estimate - changes
         if len(self.fits) <= _MOST_REFITS and exact.model.family.smooth and self._quick(exact):
             refits = exact.solve(self.weights(range(len(self.fits))), grid).flattened()
-            self.fits = np.where(refits.status == 0, refits.coefficients[:, 0], self.fits)
+            found = reported_coefficients(refits, fit.probes)[:, 0]
+            # A refit counts if it estimates every term that the full fit does.
+            expected = np.isfinite(reported_coefficients(fit.solution, fit.probes)[0, 0])
+            sound = np.isfinite(found[:, expected]).all(axis=1, keepdims=True)
+            self.fits = np.where(sound, refits.coefficients[:, 0], self.fits)
 
     def weights(self, indices: range) -> Array:
         """Row weights (len(indices), n) that leave out these units or pools."""

@@ -21,12 +21,10 @@ class LinearPredictor:
 
     @classmethod
     def of(cls, model: Model, new_data: Any, offset: Any = None) -> "LinearPredictor":
-        design, offsets = model.design(new_data), model.new_offset(new_data, offset)
-        if not len(design):
+        new = model.new_rows(new_data, offset)
+        if not len(new.design):
             raise GenbootError("The new data has no rows.")
-        if offsets.shape not in ((1,), (len(design),)):
-            raise GenbootError(f"offset needs one value for each of the {len(design)} new rows.")
-        return cls(design, offsets)
+        return cls(new.design, new.offset)
 
     def __call__(self, theta: Array) -> Array:
         return theta @ self.design.T + self.offset
@@ -39,7 +37,9 @@ def varying_column(
     is_table = isinstance(new_data, dict) or hasattr(new_data, "columns")
     if is_table:
         frame = as_frame(new_data)
-        frame = frame[getattr(model.source, "predictors", frame.columns)]
+        frame = frame[
+            [name for name in frame if name in getattr(model.table.encode, "predictors", frame)]
+        ]
     else:
         values = np.reshape(np.asarray(new_data), (n_rows, -1))
         frame = pd.DataFrame(values, columns=model.table.terms[-values.shape[1] :])

@@ -14,7 +14,7 @@ from genboot.model.model import Model
 from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.engine import Engine, UnitSolver
 from genboot.procedures.quantity import Quantity
-from genboot.solvers.exact import INNER_TOLERANCE, ExactSolver, Fit
+from genboot.solvers.exact import INNER_TOLERANCE, ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions
 from genboot.solvers.parallel import block_size, run_blocks, split
 from genboot.weights.sampler import Sampler
@@ -46,6 +46,22 @@ def joined_fit(exact: ExactSolver, grid: Array) -> Fit:
     )
 
 
+def without_interval(
+    exact: ExactSolver, fit: Fit, quantity: Quantity
+) -> tuple[Array, Array, Array]:
+    """Mark the values that are undefined, that run off to infinity, and that one unit decides."""
+    undefined = np.isnan(quantity.estimate)
+    diverging, decided = np.zeros((2, len(undefined)), bool)
+    if fit.directions is not None:
+        undefined = quantity.moved_by(fit, 0 * fit.estimate)
+        diverging = quantity.moved_by(fit, fit.directions[2]) & ~undefined
+    if count := len(exact.decided):
+        # Each level of a quantile process has its own copy of the directions.
+        shares = generic_vectors(len(fit.estimate) // exact.decided.shape[1], count)
+        decided = quantity.moved_by(fit, (shares @ exact.decided).ravel())
+    return undefined, diverging, decided & ~undefined & ~diverging
+
+
 @dataclass(frozen=True, eq=False)
 class Replicates:
     """The outer fits. Inner ones are not kept: they are drawn again from the seed when needed."""
@@ -73,6 +89,17 @@ class Replicates:
         engine = replace(self.engine, demand=demand, fallback=self.engine.fallback and demand)
         return Replicates(engine, self.solutions.at(k), self.n_inner)
 
+    @cached_property
+    def by_unit(self) -> "Replicates":
+        """With no subgroups. Those are balanced for the coefficients, and for nothing else."""
+        engine = self.engine
+        if engine.demand.subgroups is None:
+            return self
+        engine = replace(
+            engine, demand=engine.demand.by_unit(self.model), generator=None, fallback=None
+        )
+        return type(self)(*engine.replicates(range(len(self.solutions.status))), self.n_inner)
+
     def row_weights(self, indices: range | Array) -> Array:
         """(len(indices), n), drawn again from the seed."""
         return self.sampler.units.expand(self.sampler.outer(indices)).astype(float)
@@ -92,7 +119,9 @@ class Replicates:
             inner = Inner(*map(np.vstack, pairs))
         draws.flags.writeable = False
         skewness = self.sampler.scheme.skewness
-        return Sample(quantity.estimate, draws, resolution, skewness, None, inner, self.n_inner)
+        sample = Sample(quantity.estimate, draws, resolution, skewness, None, inner, self.n_inner)
+        withheld = np.any(without_interval(self.engine.exact, self.fit, quantity), axis=0)
+        return replace(sample, withheld=withheld) if withheld.any() else sample
 
     def acceleration(self, quantity: Quantity) -> Array | None:
         """BCa's acceleration, or None if the weights or the model have none."""

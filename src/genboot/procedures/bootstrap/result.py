@@ -46,7 +46,10 @@ class BootstrapResult(Draws):
         cls, replicates: Replicates, quantity: Quantity, earlier: Sample | None = None
     ) -> "BootstrapResult":
         """Evaluate a quantity on the replicates, and warn of any that failed."""
+        replicates = replicates.by_unit if quantity.weighted else replicates
         sample, account = replicates.sample(quantity, earlier), Account.of(replicates, quantity)
+        for message in account.warnings:
+            warn(message)
         if failures := account.failures(sample):
             warn(" ".join(filter(None, [failures, account.standard_errors(sample)])))
         return cls(sample, account, replicates.engine.audit, replicates, quantity)
@@ -81,7 +84,8 @@ class BootstrapResult(Draws):
             fn: `fn(theta)`, in plain NumPy, with `theta` in the order of this result's terms. It
                 returns a number, a vector, or a dict or Series whose keys name the values.
             weighted: Call `fn(theta, w)`, where `w` is the replicate's weights over `model.rows`,
-                case weights and frequencies included.
+                case weights and frequencies included; `solve(model, w)` counts those once. After
+                subgroups, the replicates are drawn and solved again with a weight for each row.
             vectorized: Call `fn` on many replicates at once, with a row for each.
         """
         replicates, quantity = self._live()
@@ -120,7 +124,9 @@ class BootstrapResult(Draws):
         if (matrix := replicates.sampler.matrix) is not None and total > len(matrix):
             raise GenbootError(f"The matrix of weights has only {len(matrix)} rows.")
         result = self.of(replicates.extended(n_resamples), quantity, self._sample)
-        account = replace(result._account, axis=self._account.axis)
+        account = replace(
+            result._account, axis=self._account.axis, zero_null=self._account.zero_null
+        )
         return replace(result, _account=account, _linear=self._linear)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -157,7 +163,10 @@ class BootstrapResult(Draws):
         def part(name: str) -> saving.Packed:
             return description[name], storage.within(name, arrays)
 
-        account, replicates, quantity = Account(**description["account"]), None, None
+        # Format 1 did not say whether these are coefficients, but kept replicates only for those.
+        zero_null = "replicates" in description or "Gap" in description["account"]["facts"]
+        account = Account(**{"zero_null": zero_null} | description["account"])
+        replicates, quantity = None, None
         if model is not None and "replicates" in description:
             replicates = saving.unpack_replicates(model, *part("replicates"))
             quantity = Quantity.coefficients(account.names, replicates.fit, model.weights)
@@ -168,10 +177,17 @@ class BootstrapResult(Draws):
         return cls(sample, account, audit, replicates, quantity, linear, description["fingerprint"])
 
     @cached_property
+    def _bounded(self) -> Sample:
+        if not self._replicates or not self._quantity or not self._quantity.steps:
+            return self._sample
+        return replace(self._sample, reached=self._quantity.reached(self._replicates.fit))
+
+    @cached_property
     def _accelerated(self) -> Sample:
         if self._sample.acceleration is not None or not self._replicates or not self._quantity:
             return self._sample
-        return replace(self._sample, acceleration=self._replicates.acceleration(self._quantity))
+        quantity = self._linear if isinstance(self._linear, Quantity) else self._quantity
+        return replace(self._bounded, acceleration=self._replicates.acceleration(quantity))
 
     @cached_property
     def _linked(self) -> tuple[Sample, Family] | None:

@@ -18,8 +18,8 @@ Packed = tuple[dict[str, Any], dict[str, Array]]
 
 def pack_sample(sample: Sample) -> Packed:
     arrays = {name: getattr(sample, name) for name in ("estimate", "draws", "resolution")}
-    if sample.acceleration is not None:
-        arrays["acceleration"] = sample.acceleration
+    optional = {name: getattr(sample, name) for name in ("acceleration", "withheld", "reached")}
+    arrays |= {name: array for name, array in optional.items() if array is not None}
     if sample.inner:
         arrays |= storage.under("inner", vars(sample.inner))
     return {"skewness": sample.skewness, "n_inner": sample.n_inner}, arrays

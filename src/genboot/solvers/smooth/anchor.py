@@ -27,6 +27,12 @@ from genboot.solvers.smooth.rows import CustomRows, LinearRows
 from genboot.solvers.smooth.surface import Surface
 
 
+class Separation(GenbootError):
+    """The fit to the full data runs off to infinity, along `direction`."""
+
+    direction: Array
+
+
 @dataclass(frozen=True)
 class Anchor:
     """A surface whose minimum is at δ = 0, with Hessian I and δ in standard errors on average.
@@ -88,7 +94,10 @@ def find_anchor(model: Model, eta: float, lam: float, near: Surface | None = Non
         if status == Status.PARTIAL and custom:
             _refuse_if_truly_flat(model, anchor, delta, solution.directions[0])
         elif status == Status.PARTIAL:
-            _refuse(model, anchor.surface.basis, solution.directions[0])
+            # One extreme row can make any other curvature look flat, so see whether the loss rises.
+            way = solution.directions[0, 0] + solution.directions[0, 1]
+            if _no_higher(anchor, delta, way * (1 + abs(way @ delta)), 1e-6):
+                _refuse(model, anchor.surface.basis, solution.directions[0])
         if status == Status.SOLVED and np.linalg.norm(delta) < 1e-6:
             if isinstance(anchor.calculus, LinearCalculus):
                 return replace(anchor, calculus=anchor.calculus.for_replicates(model.design()))
@@ -231,9 +240,10 @@ def _refuse_if_truly_flat(model: Model, anchor: Anchor, delta: Array, directions
         _refuse(model, basis, directions)
 
 
-def _no_higher(anchor: Anchor, delta: Array, move: Array) -> bool:
-    here, there = (anchor.calculus.slope(at)[0] for at in (delta, delta + move))
-    return bool(there <= here + 1e-12 * abs(here))
+def _no_higher(anchor: Anchor, delta: Array, move: Array, slack: float = 0.0) -> bool:
+    ones = np.ones((2, len(anchor.surface.weights)))
+    here, there = anchor.calculus.derivatives(np.array([delta, delta + move]), ones)[0]
+    return bool(there <= here + 1e-12 * abs(here) + slack)
 
 
 def _refuse(model: Model, basis: Array, directions: Array) -> NoReturn:
@@ -244,8 +254,10 @@ def _refuse(model: Model, basis: Array, directions: Array) -> NoReturn:
             f"The data do not determine {listed(names[involved[0]])}: the loss is the same along "
             "some combination of them. Leave one out, or add a penalty."
         )
-    raise GenbootError(
+    error = Separation(
         f"There is separation in the full data: the estimate of {listed(names[involved.any(0)])} "
         "is infinite, as when a level has no events, or only events, or a predictor splits the "
         "outcomes perfectly. Merge such levels, leave the term out, or add penalty='ridge'."
     )
+    error.direction = basis @ directions[1]
+    raise error

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +13,11 @@ from genboot.families import Cox, CustomLoss, LinearFamily
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
-from genboot.solvers.smooth.anchor import Anchor, find_anchor
+from genboot.solvers.one_unit import decided_directions
+from genboot.solvers.smooth.anchor import Anchor, Separation, find_anchor
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.resampler import Resampler, Sweeper, grid_key
+from genboot.solvers.smooth.separation import Limit, LimitSolver
 from genboot.solvers.smooth.surface import Surface
 from genboot.solvers.smooth.sweeps import compile_ahead
 from genboot.weights.sampler import Sampler
@@ -27,6 +30,7 @@ class SmoothSolver(ExactSolver):
         super().__init__(model)
         self._anchors: dict[str, Anchor] = {}
         self._sweepers: dict[tuple[str, object], Sweeper] = {}
+        self._limit: tuple[Limit, ExactSolver] | None = None
 
     @cached_property
     def eta(self) -> float:
@@ -57,21 +61,45 @@ class SmoothSolver(ExactSolver):
             self._anchors[grid_key(value)] = anchor
         return anchor
 
+    def for_model(self, model: Model) -> "SmoothSolver":
+        solver = SmoothSolver(model)
+        solver.eta = self.eta
+        return solver
+
+    def limit(self, value: float) -> tuple[Limit, ExactSolver] | None:
+        """The limiting model and its solver, if some terms run off to infinity in the full data."""
+        if self._limit is None:
+            try:
+                self.anchor(value)
+            except Separation as separation:
+                if (limit := Limit.of(self.model, separation.direction)) is None:
+                    raise
+                self._limit = limit, self.for_model(limit.model)
+        return self._limit
+
     def fit(self, value: float) -> Fit:
+        if limit := self.limit(value):
+            return limit[0].fit(limit[1].fit(value))
         anchor = self.anchor(value)
         probes = generic_vectors(4, len(self.model.terms)) @ anchor.surface.basis.T
         return Fit(anchor.surface.centre, probes, anchor.influence)
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
-        parts, origin = [], np.zeros((len(weights), len(self.model.terms)))
-        weights = weights / weights.mean(axis=1, keepdims=True)
-        for value in grid:
-            anchor = self.anchor(value)
-            solved = newton(anchor.calculus, weights, origin, self.model.family.can_diverge)
-            parts.append(solved.mapped(anchor.surface.centre, anchor.surface.basis))
-        return Solutions.side_by_side(parts)
+    @cached_property
+    def decided(self) -> Array:
+        model = self.model
+        if not isinstance(model.family, CustomLoss) or not (model.factors == 0).any():
+            return super().decided
+        calculus = self.anchor(self.own_value or 0.0).calculus
+        weights = model.weights.copy()
+        weights[self.extremes.rows] = 0  # whitening has hidden the other rows behind these
+        found = decided_directions(calculus.support(), weights, model.units)
+        return found @ calculus.surface.basis.T
 
-    def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+    def _solver(self, sampler: Sampler | None, grid: Array, tolerance: float) -> Solver:
+        if limit := self.limit(grid[0]):
+            return LimitSolver(limit[0], limit[1]._solver(sampler, grid, tolerance))
+        if sampler is None:
+            return _Newton(self)
         # Many random subgroups seldom join two units of a rare level, so they lose what units do.
         units = self.model.units if sampler.units.count >= 256 else sampler.units
         drawn = units if sampler.scheme.exchangeable else None
@@ -107,3 +135,20 @@ class SmoothSolver(ExactSolver):
             return super()._loses_directions(sampler, kept_share)
         calculus = self.anchor(self.own_value or 0.0).calculus
         return bool(calculus.fragile(sampler.units, kept_share).size)
+
+
+@dataclass(frozen=True)
+class _Newton:
+    """The precise `Solver`."""
+
+    exact: SmoothSolver
+
+    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+        model = self.exact.model
+        parts, origin = [], np.zeros((len(weights), len(model.terms)))
+        weights = weights / weights.mean(axis=1, keepdims=True)
+        for value in grid:
+            anchor = self.exact.anchor(value)
+            solved = newton(anchor.calculus, weights, origin, model.family.can_diverge)
+            parts.append(solved.mapped(anchor.surface.centre, anchor.surface.basis))
+        return Solutions.side_by_side(parts)

@@ -1,0 +1,102 @@
+"""The model behind a file of format 1, which the same call may no longer give.
+
+Format 1 was written when `.` took in columns with another role, terms were computed on the
+complete rows alone, proportions were resampled by row, survival times were tied only if equal, and
+a column could be dropped for its distance from zero. Its fingerprint hashed the computed arrays.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from genboot.errors import GenbootError, silenced
+from genboot.families import Cox, CustomLoss
+from genboot.model.extras import read_extra, sampling_units
+from genboot.model.model import Model
+from genboot.model.rank import centred_within, triangular_factor
+
+
+class _SavedModel(Model):
+    """Keeps its old fingerprint, so that it can be saved and opened again."""
+
+    def fingerprint(self) -> str:
+        return _fingerprint(self)
+
+
+def saved_model(model: Model, fingerprint: str) -> Model | None:
+    """`model`, or what its call gave in format 1, whichever has this fingerprint."""
+    if _fingerprint(model) == fingerprint:
+        return model
+    try:
+        with silenced():
+            return next((m for m in _as_then(model) if _fingerprint(m) == fingerprint), None)
+    except GenbootError:  # format 1 could not have saved it
+        return None
+
+
+def _as_then(model: Model) -> Iterator[Model]:
+    source, options = model.source, dict(model._options)
+    roles = {role: options[role] for role in model._extras if role != "strata"}
+    extras = {role: read_extra(source, role, value) for role, value in roles.items()}
+    if hasattr(source, "parsed"):
+        source = _on_complete_rows(source, model, options["penalty"] is not None)
+    if model.trials:  # with each row as a cluster, the rows stay whole
+        options["cluster"] = np.arange(len(source.complete))
+    old: Any = _SavedModel._from(source, options)
+    if model.trials:
+        kept = {role: column.iloc[old.rows] for role, column in extras.items()}
+        old = old.altered(units=sampling_units(len(old.rows), kept), _options=model._options)
+    if isinstance(old.family, Cox):
+        times = old.table.response.iloc[:, 0].to_numpy(float)
+        old = old.altered(response=np.column_stack([times, old.response[:, 1]]))
+    yield old
+    while old._design is not None and len(free := np.flatnonzero(old.factors == 0)):
+        design = old.design()[:, free]
+        design = centred_within(design, old.baselines) if isinstance(old.family, Cox) else design
+        factor = triangular_factor(design, old.weights)
+        if not len(weak := free[np.abs(np.diag(factor)) <= 1e-7 * np.linalg.norm(factor, axis=0)]):
+            return
+        dropped = (*old.dropped, old.terms[weak[0]])
+        old = old.with_terms(np.arange(len(old.terms)) != weak[0]).altered(dropped=dropped)
+        yield old
+
+
+def _on_complete_rows(source: Any, model: Model, penalised: bool) -> Any:
+    """Blanking the other rows' values keeps the terms from seeing them."""
+    whole = source.for_roles((), penalised)
+    complete = whole.columns.notna().all(axis=1).to_numpy(copy=True)
+    for role, values in model._extras.items():
+        complete &= (
+            values > 0
+            if role == "frequencies"
+            else values >= (-np.inf if values.dtype == float else 0)
+        )
+    frame = whole.frame.copy(deep=False)
+    for name, column in whole.columns.items():
+        exact = column.convert_dtypes() if column.dtype.kind in "iub" else column
+        frame[name] = exact.where(complete).array
+    blanked = type(source)(source.description, frame, (), penalised)
+    blanked.frame = whole.frame
+    return blanked
+
+
+def _fingerprint(model: Model) -> str:
+    family, units, net = model.family, model.units, model.elastic_net
+    arrays = [model._design, model.response, model.offset, model.weights, model.baselines]
+    arrays += [model.factors, units.of_row, units.copies, units.bounds]
+    shown = (f"{f.name}={getattr(family, f.name)!r}" for f in fields(family) if f.repr)
+    described = f"{type(family).__qualname__}({', '.join(shown)})"
+    if isinstance(family, CustomLoss):
+        losses, cost = model.source.probed(model.table.columns, model.penalty, (0, 0.01))
+        values = (*map(np.nansum, losses), *cost, model.source.family.eta)
+        described = repr([f"{float(value):.7e}" for value in values])
+        arrays += list(model.table.columns.values())
+    penalty = net and (float(net.l1_ratio), net.standardize)
+    text = f"({model.terms!r}, {described}, {penalty!r}, {units.stratified!r})"
+    total = hashlib.sha256(text.encode())
+    for array in arrays:
+        total.update(b"-" if array is None else np.ascontiguousarray(array, "<f8").data)
+    return total.hexdigest()

@@ -1,0 +1,228 @@
+"""What formulas mean, against columns that are computed by hand."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+
+import genboot as gb
+
+N = 48
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(5)
+    frame = pd.DataFrame({"y": rng.normal(size=N), "a": rng.uniform(1, 5, N)})
+    frame = frame.assign(b=rng.normal(size=N), g=list("pqr") * 16, k=np.int8([50, 100] * 24))
+    frame.loc[[2, 20], "y"], frame.loc[[7, 30], "a"], frame.loc[11, "g"] = np.nan, np.nan, None
+    return frame
+
+
+def known(values, *needed):
+    return pd.Series(np.asarray(values, float)).where(pd.concat(needed, axis=1).notna().all(axis=1))
+
+
+TERMS = {
+    "I(a^2 + 1)": lambda d: d.a**2 + 1,
+    "I(2^-b)": lambda d: 2**-d.b,
+    "I(k * k)": lambda d: d.k.astype(float) ** 2,
+    "exp10(b)": lambda d: 10**d.b,
+    "log(a, 2)": lambda d: np.log2(d.a),
+    "pmax(a, 3)": lambda d: np.maximum(d.a, 3),
+    "I(a > 3)": lambda d: known(d.a > 3, d.a),
+    "I(g != 'p')": lambda d: known(d.g != "p", d.g),
+    "I(g %in% c('p', 'r'))": lambda d: known(d.g != "q", d.g),
+    "g.isin(['p'])": lambda d: known(d.g == "p", d.g),
+    "g.str.startswith('q')": lambda d: known(d.g == "q", d.g),
+    "I((a > 3).astype(int))": lambda d: known(d.a > 3, d.a),
+    "I((a > 3) + (b > 0))": lambda d: known(1 * (d.a > 3) + 1 * (d.b > 0), d.a),
+    "I(!(a > 3))": lambda d: known(d.a <= 3, d.a),
+    "I(a > 3 & b > 0)": lambda d: known((d.a > 3) & (d.b > 0), d.a.mask(d.b <= 0, 0)),
+    "I((a > 3) | (b > 0))": lambda d: known((d.a > 3) | (d.b > 0), d.a.mask(d.b > 0, 0)),
+    "ifelse(a > 3, b, 0)": lambda d: known(np.where(d.a > 3, d.b, 0), d.a),
+    "np.where(a > 3, 1, 0)": lambda d: known(d.a > 3, d.a),
+    "ifelse(b > 0, log(b), 0)": lambda d: np.log(d.b.where(d.b > 0, 1)),
+    "ifelse(is.na(a), 0, a)": lambda d: d.a.fillna(0),
+    "b.where(a > 3, 0)": lambda d: known(d.b.where(d.a > 3, 0), d.a),
+    "a.where(a < 4)": lambda d: d.a.where(d.a < 4),
+    "a.fillna(a.mean())": lambda d: d.a.fillna(d.a.mean()),
+    "a.between(2, 4)": lambda d: known(d.a.between(2, 4), d.a),
+    "np.digitize(a, [2, 4])": lambda d: known(np.digitize(d.a, [2, 4]), d.a),
+    "scale(a)": lambda d: (d.a - d.a.mean()) / d.a.std(),
+    "I(a - mean(a))": lambda d: d.a - d.a.mean(),
+    "I(a > np.quantile(a, 0.3))": lambda d: known(d.a > d.a.quantile(0.3), d.a),
+    "I(a / a.max())": lambda d: d.a / d.a.max(),
+}
+ACROSS_ROWS = {
+    "lag(a)": lambda d: d.a.shift(),
+    "lag(b > 0)": lambda d: (1.0 * (d.b > 0)).shift(),
+    "b.diff()": lambda d: d.b.diff(),
+    "b.cumsum()": lambda d: d.b.cumsum(),
+    "a.ffill()": lambda d: d.a.ffill(),
+    "a.rank()": lambda d: d.a.rank(),
+    "np.argsort(b)": lambda d: 1.0 * np.argsort(d.b),
+    "b.groupby(g).transform('mean')": lambda d: d.b.groupby(d.g).transform("mean"),
+}
+
+
+@pytest.mark.parametrize("term", TERMS | ACROSS_ROWS)
+def test_a_term_sees_every_row_and_is_missing_where_r_would_be(data, term):
+    column = (TERMS | ACROSS_ROWS)[term](data)
+    model = gb.Model(f"y ~ {term}", data)
+    assert_array_equal(model.rows, np.flatnonzero(column.notna() & data.y.notna()))
+    assert_allclose(model.design()[:, 1], column[model.rows])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [*TERMS, "ns(a, 3)", "cr(a, df=3) - 1", "poly(a, 2):g", "cut(a, 3)", "C(k):b", "C(a > 3)"],
+)
+def test_a_new_row_means_what_it_did_in_the_data(data, term):
+    model = pickle.loads(pickle.dumps(gb.Model(f"y ~ {term}", data)))
+    for places in ([0], [5, 3], range(20, 30)):
+        assert_allclose(
+            model.design(data.iloc[model.rows[places]]), model.design()[places], 0, 1e-12
+        )
+
+
+@pytest.mark.parametrize("term", ACROSS_ROWS)
+def test_a_term_that_reads_other_rows_predicts_nothing(data, term):
+    with pytest.raises(gb.GenbootError, match="depends on the other rows"):
+        gb.Model(f"y ~ {term}", data).design(data)
+
+
+@pytest.mark.parametrize(
+    "name", ["1", "0", "x.1", "2nd", "yield", "log", "a b", "m²", ".", "T", "np"]
+)
+def test_any_name_works_as_a_term_and_inside_calls(data, name):
+    renamed, expected = data.rename(columns={"a": name}), gb.Model("y ~ a + log(a)", data).design()
+    model = gb.Model(f"y ~ `{name}` + np.log(`{name}`)", renamed)
+    assert model.terms[1] == name
+    assert_array_equal(model.design(), expected)
+    assert name in gb.Model("y ~ .", renamed).terms
+    if name not in ("1", "0", "a b", "."):
+        assert_array_equal(gb.Model(f"y ~ {name} + log({name})", renamed).design(), expected)
+
+
+def test_dot_leaves_out_every_column_with_another_role(data):
+    data = data.assign(y=data.y.abs(), site=np.arange(N) // 4, w=data.k / 50)[
+        ["y", "a", "b", "site", "w"]
+    ]
+    model = gb.Model("scale(y) ~ . + offset(2 * b)", data, cluster="site", case_weights=data.w)
+    assert model.terms == ["Intercept", "a"]
+    assert model.replace(cluster=None).terms == ["Intercept", "a", "site"]
+    assert gb.Model("y ~ . - w - site", data, cluster="site").terms == ["Intercept", "a", "b"]
+    assert gb.Model("Surv(y, b > 0) ~ . + strata(w)", data, gb.Cox(strata="site")).terms == ["a"]
+    with pytest.raises(gb.GenbootError, match="holds the folds"):
+        gb.cross_validate(gb.Model("y ~ .", data), folds="site")
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ a + a^2", r"I\(a\^2\)"),
+        ("y ~ (log(a))**2", r"I\(log"),
+        ("y ~ a * a", r"I\(a\*a\)"),
+        ("y ~ a - b", "removes nothing"),
+        ("y ~ -a", "removes nothing"),
+        ("y ~ a + y", "among the terms"),
+        ("y ~ a:offset(b)", "interaction"),
+        ("y ~ a + strata(g)", "Cox"),
+        ("cbind(k, k) ~ a", "binomial"),
+        ("Surv(a, b > 0) ~ g", "cox"),
+        ("y ~ factor(g, levels=c('p', 'q'))", "'r'"),
+        ("y ~ g.map({'p': 1, 'q': 2})", "undefined"),
+        ("y ~ sqr(a)", "no function 'sqr'.*'sqrt'"),
+        ("y ~ mean(a)", "each row"),
+        ("y ~ bs(a, df=2001)", "limit"),
+        ("y ~ ns(a, 1500) + poly(b, 600)", "limit"),
+    ],
+)
+def test_what_would_be_ignored_or_misread_is_refused(data, formula, message):
+    with pytest.raises(gb.GenbootError, match=message):
+        gb.Model(formula, data)
+
+
+def test_factors_as_r_writes_them(data):
+    formula = "y ~ relevel(factor(g), ref='q') + as.factor(k) + cut(a, c(0, 3, 9))"
+    assert [term.split("[T.")[-1] for term in gb.Model(formula, data).terms[1:]] == [
+        "p]",
+        "r]",
+        "100]",
+        "(3,9]]",
+    ]
+    binary = gb.Model("factor(k, levels=c(100, 50)) ~ b", data, "binomial")
+    assert_array_equal(binary.response, data.k == 50)
+
+
+def test_natural_splines_are_those_of_r():
+    """From R: predict(ns(1:12, df = 3), c(2.5, 14))."""
+    model = gb.Model("y ~ ns(x, df=3)", {"x": np.arange(1.0, 13), "y": np.cos(np.arange(12))})
+    assert_allclose(
+        model.design({"x": [2.5, 14]})[:, 1:],
+        [[-0.0873417, 0.29625688, -0.19750458], [-0.72727273, 0.54545455, 1.18181818]],
+        atol=1e-7,
+    )
+
+
+def test_offsets_add_up_in_the_fit_and_in_predictions(data):
+    data = data.dropna().assign(y=lambda d: np.floor(3 * d.y.abs()))
+    model = gb.Model("y ~ g + offset(log(a))", data, "poisson", offset="b")
+    peer = sm.GLM(data.y, model.design(), sm.families.Poisson(), np.log(data.a) + data.b).fit(
+        tol=1e-12
+    )
+    assert_allclose(gb.bootstrap(model, 50, rng=0).predict(data).estimate, peer.fittedvalues, 1e-6)
+
+
+def test_survival_formulas_and_times_tied_by_rounding(data):
+    data = data.dropna().assign(t=lambda d: np.ceil(2 * d.a) / 10, status=lambda d: 1 + (d.y > -1))
+    strata = data.g + data.k.astype(str)
+    peer = sm.PHReg(data.t, data[["b"]], data.status - 1, strata=strata, ties="efron").fit()
+    data["t"] = (data.t + 1990 + data.a) - (1990 + data.a)
+    model = gb.Model("Surv(t, event=status == 2) ~ b + strata(g, k)", data, "cox")
+    assert_allclose(gb.solve(model), peer.params, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"a": np.nan}, {"a": np.inf}, {"a": 99.0}, {"a": "?"}, {"g": "z"}, {"b": None}, {"k": 7}],
+)
+def test_a_bad_new_row_costs_only_itself(data, bad):
+    model = gb.Model("y ~ bs(a, df=4) + g + C(k + 1)", data, offset="b")
+    boot, good = gb.bootstrap(model, 99, rng=0), {"a": 2.0, "g": "q", "b": 0.5, "k": 50}
+    with pytest.warns(gb.GenbootWarning, match="new row 1"):
+        predicted = boot.predict(pd.DataFrame([good, good | bad]))
+    assert predicted.estimate.isna().tolist() == [False, True]
+    assert_allclose(predicted.conf_int().head(1), boot.predict(pd.DataFrame([good])).conf_int())
+
+
+@pytest.mark.parametrize("make", [dict, pl.DataFrame, pa.table])
+def test_long_labels_stay_apart_beside_a_missing_one(make):
+    data = {"y": np.cos(np.arange(9)), "id": [None, *(2**56 + i // 2 for i in range(8))]}
+    assert gb.Model("y ~ 1", make(data), cluster="id").units.count == 4
+    assert gb.Model("y ~ 1", make(data), cluster=data["id"]).units.count == 4
+    assert len(gb.Model("y ~ C(id)", make(data)).terms) == 4
+    with pytest.raises(gb.GenbootError, match="too long"):
+        gb.Model("y ~ 1", pd.DataFrame(data), cluster="id")
+
+
+def test_an_arrow_dictionary_is_sorted_unless_its_order_was_declared():
+    words = ["yes", "no", "no", "yes", "no"]
+    stored = pa.table({"y": pa.array(words).dictionary_encode()})
+    declared = pa.Table.from_pandas(pd.DataFrame({"y": pd.Categorical(words, ["yes", "no"])}))
+    assert gb.Model("y ~ 1", stored, "binomial").event == "y = yes"
+    assert gb.Model("y ~ 1", declared, "binomial").event == "y = no"
+
+
+@pytest.mark.parametrize("kind", ["datetime64[D]", "timedelta64[ms]"])
+@pytest.mark.parametrize("wrap", [np.asarray, pd.Series, pd.DataFrame, pl.DataFrame, list])
+def test_arrays_of_dates_are_refused(kind, wrap):
+    days = np.array([1, 5, "NaT", 9], dtype=object).astype(kind)
+    with pytest.raises(gb.GenbootError, match="dates or times"):
+        gb.Model.from_arrays(wrap(days), [1.0, 2, 3, 5])

@@ -1,3 +1,6 @@
+import hashlib
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -5,7 +8,9 @@ from scipy import stats
 from simulated import model_of, quietly, regression
 
 import genboot as gb
-from genboot.weights.sampler import Sampler, as_scheme
+from genboot.weights.folds import Folds
+from genboot.weights.sampler import Sampler, as_scheme, as_seed, random_stream
+from genboot.weights.subgroups import make_subgroups
 from genboot.weights.units import Units
 
 SCHEMES = ["multinomial", "dirichlet", "poisson", "mammen"]
@@ -129,3 +134,122 @@ def test_huge_frequencies_nest():
     model = gb.Model.from_arrays(np.empty((5, 0)), [0, 1, 0, 1, 2], frequencies=counts)
     result = gb.bootstrap(model, 1000, 50, rng=1)
     assert result.standard_error.item() == pytest.approx(np.sqrt(0.24 / 1e8), rel=0.07)
+
+
+def test_dirichlet_weights_serve_strata_of_billions():
+    counts = 10**9 * np.array([4, 6, 2, 3])
+    weights = draw("dirichlet", Units.build(4, None, np.arange(4) // 2, counts), 2000)
+    np.testing.assert_allclose(weights.var(axis=0) * counts, [0.6, 0.4, 0.6, 0.4], rtol=0.1)
+
+
+ROW = np.arange(60)
+# Between them, these reach every branch of each distribution.
+SMALL, LARGE = 1 + ROW % 5, np.rint(1.15**ROW).astype(int)
+DESIGNS = {
+    "rows": Units.build(60),
+    "clusters": Units.build(60, ROW % 23),
+    "strata": Units.build(60, None, ROW % 4),
+    "pairs": Units.build(60, ROW % 12, np.minimum(ROW % 12 // 2, 3)),
+    "small": Units.build(60, None, None, SMALL),
+    "small strata": Units.build(60, None, ROW % 4, SMALL),
+    "large": Units.build(60, None, None, LARGE),
+    "large strata": Units.build(60, None, ROW % 4, LARGE),
+    "huge": Units.build(60, None, None, 3000 * LARGE),
+}
+# Recorded from genboot 0.1.0 under NumPy 2.4.6. Users' seeds and saved files depend on them.
+RECORDED = {
+    ("multinomial", "rows"): "52fb82f9",
+    ("multinomial", "clusters"): "654d3b09",
+    ("multinomial", "strata"): "46f7c7b1",
+    ("multinomial", "pairs"): "5ad2c056",
+    ("multinomial", "small"): "22ce1c00",
+    ("multinomial", "small strata"): "14c0e034",
+    ("multinomial", "large"): "a9860d9d",
+    ("multinomial", "large strata"): "d94ab924",
+    ("multinomial", "huge"): "c1a195a0",
+    ("dirichlet", "rows"): "6d6a3641",
+    ("dirichlet", "clusters"): "9d109b26",
+    ("dirichlet", "strata"): "5c64d801",
+    ("dirichlet", "pairs"): "af4fabd4",
+    ("dirichlet", "small"): "854c9ec0",
+    ("dirichlet", "small strata"): "cb651bd0",
+    ("dirichlet", "large"): "912ffb07",
+    ("dirichlet", "large strata"): "c439e4f7",
+    ("dirichlet", "huge"): "aebf977a",
+    ("poisson", "rows"): "5a53b493",
+    ("poisson", "clusters"): "abf7d6bc",
+    ("poisson", "strata"): "d510df23",
+    ("poisson", "pairs"): "5ad2c056",
+    ("poisson", "small"): "44f8392a",
+    ("poisson", "small strata"): "9c329e48",
+    ("poisson", "large"): "df964f09",
+    ("poisson", "large strata"): "9a2ae423",
+    ("poisson", "huge"): "0d18e539",
+    ("mammen", "rows"): "85e1a55f",
+    ("mammen", "clusters"): "a99c52c0",
+    ("mammen", "strata"): "81be991d",
+    ("mammen", "pairs"): "1d45f2b5",
+    ("mammen", "small"): "7eaa4d6d",
+    ("mammen", "small strata"): "9ca26666",
+    ("mammen", "large"): "36a55ba9",
+    ("mammen", "large strata"): "b55c58b6",
+    ("mammen", "huge"): "a0a5c62a",
+    ("moving-block", "rows"): "444aa916",
+    ("moving-block", "clusters"): "00f400d3",
+    ("folds", "rows"): "c8a58e21",
+    ("folds", "clusters"): "1821f830",
+    ("folds", "strata"): "9682256f",
+    ("folds", "pairs"): "11ac2c45",
+    ("folds", "small"): "0322849d",
+    ("folds", "small strata"): "ac5597e6",
+    ("folds", "large"): "ed2e0fa0",
+    ("folds", "large strata"): "74fbec2c",
+    ("folds", "huge"): "c59d58fc",
+    ("subgroups", "rows"): "da4aec78",
+    ("subgroups", "clusters"): "6eb37bfb",
+    ("subgroups", "strata"): "d36ab8c5",
+    ("subgroups", "pairs"): "728f2369",
+}
+
+
+def bits_only(seed, *key):
+    """A generator that has none of NumPy's distributions."""
+    return SimpleNamespace(bit_generator=random_stream(seed, *key).bit_generator)
+
+
+def seeded(kind, units, rng):
+    if kind == "folds":
+        for count in (2, 7):
+            folds = Folds.random(units, units.copies, count, 3, rng)
+            yield from (folds.rows, folds.shares, folds.bounds, folds.shuffled(units, 5, rng))
+        for counts in (True, False) if units.repeated else ():
+            yield folds.resampled(1, units, ROW % 3, counts, rng).shares
+    elif kind == "subgroups":
+        for influence in (None, np.column_stack([np.sin(ROW), np.cos(ROW**2)])):
+            yield make_subgroups(units, 8, influence, rng).labels
+    else:
+        sampler = Sampler(as_scheme(kind), units, 1)
+        yield (outer := sampler.outer(range(3000)))
+        if sampler.scheme.nests and units.sizes.min() > 2:
+            yield sampler.inner(5, outer[5], range(3000), 3000)
+
+
+def digest(arrays):
+    values = np.concatenate([array.ravel() for array in arrays]).astype("<f4")
+    return hashlib.sha256(values).hexdigest()[:8]
+
+
+@pytest.mark.parametrize(("kind", "design"), RECORDED)
+def test_a_seed_gives_the_released_draws_from_raw_bits_alone(kind, design, monkeypatch):
+    monkeypatch.setattr("genboot.weights.sampler.random_stream", bits_only)
+    assert digest(seeded(kind, DESIGNS[design], bits_only(1))) == RECORDED[kind, design]
+
+
+@pytest.mark.parametrize(
+    ("bits", "seed"), [(np.random.PCG64, 4610079356560476), (np.random.MT19937, 2167812512339105)]
+)
+def test_a_generator_gives_the_released_seed_from_raw_bits_alone(bits, seed):
+    class WithoutIntegers(np.random.Generator):
+        integers = None
+
+    assert as_seed(WithoutIntegers(bits(1))) == seed

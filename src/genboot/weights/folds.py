@@ -44,13 +44,21 @@ class Folds:
         cls, units: Units, copies: Array, count: int, repeats: int, rng: np.random.Generator
     ) -> "Folds":
         """Deal `copies` (U,) individuals of each unit into folds, evenly within each stratum."""
+        from genboot.weights.discrete import deal, shuffle
+
+        bits = rng.bit_generator
         if count > copies.sum():
             raise GenbootError(
                 f"{count} folds need as many rows (or clusters), but there are {copies.sum()}. "
                 "Use fewer folds."
             )
         if copies.max() > 1:
-            held = np.vstack([_dealt_counts(units, copies, count, rng) for _ in range(repeats)])
+            if copies.sum() >= 10**9:  # rounding would spoil the draws without replacement
+                raise GenbootError(
+                    "Random folds take fewer than a billion individuals. Give folds as a label "
+                    "for each row."
+                )
+            held = np.vstack([deal(bits, copies, units.bounds, count) for _ in range(repeats)])
             shares = units.expand(held / np.maximum(copies, 1))
             folds, rows = np.nonzero(shares)
             bounds = np.searchsorted(folds, np.arange(len(shares) + 1))
@@ -58,7 +66,8 @@ class Folds:
             return cls(rows, shares[folds, rows], bounds, ones, shares.shape[1], repeats)
         labels = np.zeros((repeats, units.count), np.int64)
         for division in labels:
-            order = rng.permutation(np.flatnonzero(copies))
+            order = np.flatnonzero(copies)
+            shuffle(bits, order[None])
             if units.stratified:
                 order = order[np.argsort(units.stratum[order], kind="stable")]
             division[order] = np.arange(len(order)) % count
@@ -106,8 +115,11 @@ class Folds:
 
     def shuffled(self, units: Units, count: int, rng: np.random.Generator) -> Array:
         """Fresh training weights (count, U), which hold out as much as these folds do."""
-        weights = self.unit_training(units, rng.integers(len(self), size=count))
-        return rng.permuted(weights, axis=1).astype(np.float32)
+        from genboot.weights.discrete import integers, shuffle
+
+        weights = self.unit_training(units, integers(rng.bit_generator, np.full(count, len(self))))
+        shuffle(rng.bit_generator, weights)
+        return weights.astype(np.float32)
 
     def resampled(
         self, division: int, units: Units, weights: Array, counts: bool, rng: np.random.Generator
@@ -121,6 +133,9 @@ class Folds:
             counts: Whether it draws whole individuals, or gives each a positive weight.
             rng: Shares out each row's weight among the folds that hold its individuals.
         """
+        from genboot.weights.continuous import gamma
+        from genboot.weights.discrete import multinomial
+
         bounds = self.bounds[division * self.count :][: self.count + 1]
         part = slice(bounds[0], bounds[-1])
         cells = self.rows[part], np.arange(self.count).repeat(np.diff(bounds))
@@ -128,9 +143,12 @@ class Folds:
         table[cells] = self.shares[part]
         if counts:
             drawn = np.rint(weights * units.copies / units.inflation).astype(np.int64)
-            table = rng.multinomial(units.expand(drawn), table).astype(float)
+            ends = self.count * np.arange(self.n_rows + 1)
+            flat = multinomial(rng.bit_generator, table.ravel(), ends, units.expand(drawn), 1)
         else:
-            table = rng.standard_gamma(table * units.expand(units.copies)[:, None])
+            table *= units.expand(units.copies)[:, None]
+            flat = gamma(rng.bit_generator, table.ravel(), 1)
+        table = flat.reshape(table.shape)
         totals, shares = table.sum(axis=1)[cells[0]], self.shares.copy()
         np.divide(table[cells], totals, out=shares[part], where=totals > 0)
         return replace(self, shares=shares)
@@ -151,18 +169,3 @@ class Folds:
         rows, shares, bounds, multiplicity = columns
         sizes = int(arrays["n_rows"][0]), int(arrays["repeats"][0])
         return cls(rows, shares, bounds, multiplicity, *sizes)
-
-
-def _dealt_counts(units: Units, copies: Array, count: int, rng: np.random.Generator) -> Array:
-    """(count, U): how many of each unit's individuals go to each fold."""
-    if copies.sum() >= 10**9:  # NumPy's limit for drawing without replacement
-        raise GenbootError("Random folds take fewer than a billion individuals.")
-    held, left, dealt = np.zeros((count, units.count), np.int64), copies.copy(), 0
-    for first, last in zip(units.bounds[:-1], units.bounds[1:], strict=True):
-        size = int(copies[first:last].sum())
-        for turn in range(count):
-            drawn = rng.multivariate_hypergeometric(left[first:last], len(range(turn, size, count)))
-            held[(dealt + turn) % count, first:last] = drawn
-            left[first:last] -= drawn
-        dealt += size
-    return held

@@ -34,7 +34,9 @@ def as_seed(rng: Any) -> int:
     if isinstance(rng, int | np.integer) and rng >= 0:
         return int(rng)
     if rng is None or isinstance(rng, np.random.Generator | np.random.SeedSequence):
-        return int(np.random.default_rng(rng).integers(2**53))  # JSON keeps 53 bits
+        bits = np.random.default_rng(rng).bit_generator
+        # `random_raw` would give only 32 bits of a Mersenne Twister. JSON keeps 53.
+        return bits.ctypes.next_uint64(bits.ctypes.state) >> 11
     raise GenbootError(
         f"rng must be a seed (a whole number from 0), a NumPy Generator or None, not {rng!r}."
     )

@@ -2,11 +2,13 @@
 
 Within strata every scheme keeps each stratum's total, and gives a weighted total the variance
 `n_h / (n_h − 1)` times the stratum's sum of squares.
+
+These schemes use the generator's raw bits alone, since NumPy may change its distributions. Each
+imports its kernels when it draws, so that a job loads no others.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -62,23 +64,19 @@ class Multinomial(Scheme):
     ) -> Array:
         from genboot.weights.counts import draw_counts
 
-        fewer = int(units.stratified)
+        bits, fewer = rng.bit_generator, int(units.stratified)
         if totals.sum() <= 16 * units.count:
             counts = np.empty((size, units.count), np.float32)
             pool = np.zeros(0, np.uint32)
             if present is not units.copies or units.repeated:
                 pool = np.arange(units.count, dtype=np.uint32).repeat(present)
             ends = np.concatenate([[0], totals.cumsum()])
-            draw_counts(np.uint64(rng.bit_generator.random_raw()), pool, ends, fewer, counts)
+            draw_counts(np.uint64(bits.random_raw()), pool, ends, fewer, counts)
         else:  # large frequencies: the cost follows the table, not the individuals
-            counts = np.hstack(
-                [
-                    rng.multinomial(total - fewer, part / part.sum(), size)
-                    for total, part in zip(
-                        totals, np.split(present, units.bounds[1:-1]), strict=True
-                    )
-                ]
-            )
+            from genboot.weights.discrete import multinomial
+
+            chances = present / units.stratum_totals(present)[units.stratum]
+            counts = multinomial(bits, chances, units.bounds, totals - fewer, size)
         return counts * (units.sizes / (totals - 1))[units.stratum] if fewer else counts
 
 
@@ -92,17 +90,21 @@ class Dirichlet(Scheme):
     drops_units = False
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        from genboot.weights.continuous import exponential
+
         if units.stratified or units.repeated:
             return self.draw_inner(rng, units, size, units.copies)
-        weights = rng.standard_exponential((size, units.count), np.float32)
+        weights = exponential(rng.bit_generator, size * units.count).reshape(size, -1)
         weights += np.float32(2**-25)  # float32 rounds one draw in ten million to zero
         weights *= units.count / weights.sum(axis=1, keepdims=True)
         return weights
 
     def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
-        sizes = units.sizes[units.stratum]
+        from genboot.weights.continuous import gamma
+
+        sizes = units.sizes[units.stratum].astype(float)  # as integers, the product can overflow
         shape = outer * (sizes - 2) / sizes if units.stratified else outer
-        weights = rng.standard_gamma(shape, (size, units.count))
+        weights = gamma(rng.bit_generator, shape.astype(float), size)
         if units.stratified and units.sizes.min() == 2:
             # Only (2, 0) and (0, 2) give two units the variance that they need.
             weights = np.where(sizes == 2, Multinomial().draw(rng, units, size), weights)
@@ -118,9 +120,12 @@ class Poisson(Scheme):
     name = "poisson"
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        from genboot.weights.discrete import poisson
+
         if units.stratified:
             return Multinomial().draw(rng, units, size)
-        return rng.poisson(units.copies if units.repeated else 1.0, (size, units.count))
+        means = units.copies if units.repeated else np.ones(units.count, np.int64)
+        return poisson(rng.bit_generator, means, size)
 
 
 @dataclass(frozen=True)
@@ -135,30 +140,30 @@ class Mammen(Scheme):
             raise GenbootError("Mammen weights need strata of under a billion. Use multinomial.")
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
-        share: Array = np.array((5 - 5**0.5) / 10)
+        from genboot.weights.discrete import bernoulli, binomial
+
+        bits = rng.bit_generator
+        share: Any = (5 - 5**0.5) / 10
         if units.stratified:
             quotas = np.maximum(1, np.rint(share * units.sizes)).astype(np.int64)
-            n_high = self._fill_quotas(rng, units, size, quotas)
+            n_high = self._fill_quotas(bits, units, size, quotas)
             share = (quotas / units.sizes)[units.stratum]
         elif units.repeated:
-            n_high = rng.binomial(units.copies, share, (size, units.count))
+            n_high = binomial(bits, units.copies, share, size)
         else:
-            n_high = rng.random((size, units.count), np.float32) < share
+            n_high = bernoulli(bits, share, size * units.count).reshape(size, -1)
         low, high = 1 - np.sqrt(share / (1 - share)), 1 + np.sqrt((1 - share) / share)
         return low * units.copies + (high - low) * n_high
 
     def _fill_quotas(
-        self, rng: np.random.Generator, units: Units, size: int, quotas: Array
+        self, bits: np.random.BitGenerator, units: Units, size: int, quotas: Array
     ) -> Array:
         """Give the high value to `quotas[h]` individuals of stratum h, chosen at random."""
+        from genboot.weights.discrete import hypergeometric, uniform
+
         if units.repeated:
-            return np.hstack(
-                [
-                    rng.multivariate_hypergeometric(units.copies[first:last], quota, size)
-                    for quota, (first, last) in zip(quotas, pairwise(units.bounds), strict=True)
-                ]
-            )
-        shuffled = np.argsort(units.stratum + rng.random((size, units.count)), axis=1)
+            return hypergeometric(bits, units.copies, units.bounds, quotas, size)
+        shuffled = np.argsort(units.stratum + uniform(bits, size * units.count).reshape(size, -1))
         return shuffled < (units.bounds[:-1] + quotas)[units.stratum]
 
 
@@ -192,9 +197,11 @@ class MovingBlock(Scheme):
             )
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
+        from genboot.weights.discrete import integers
+
         n = units.count
         length = self.length or int(np.ceil(np.cbrt(n)))
-        starts = rng.integers(n, size=(size, -(-n // length), 1))
-        picks = (starts + np.arange(length)).reshape(size, -1)[:, :n] % n
+        starts = integers(rng.bit_generator, np.full(size * -(-n // length), n))
+        picks = (starts[:, None] + np.arange(length)).reshape(size, -1)[:, :n] % n
         picks += n * np.arange(size)[:, None]
         return np.bincount(picks.ravel(), minlength=size * n).reshape(size, n)

@@ -49,12 +49,14 @@ def make_subgroups(
         influence: (n, p) each row's influence on the estimate; it is overwritten.
         rng: The source of the grouping.
     """
+    from genboot.weights.discrete import integers, uniform
+
     if units.repeated:
         raise GenbootError("Subgroups cannot be used with frequencies, which group rows already.")
-    sizes = units.sizes
+    bits, sizes = rng.bit_generator, units.sizes
     shares = np.minimum(sizes, np.maximum(np.rint(count * sizes / units.count), min(3, count)))
     shares = shares.astype(np.int64)
-    shuffled = np.argsort(units.stratum + rng.random(units.count))
+    shuffled = np.argsort(units.stratum + uniform(bits, units.count))
     labels = (np.cumsum(shares) - shares)[units.stratum] + shuffled % shares[units.stratum]
     if shares.sum() == units.count:
         return Subgroups(np.arange(units.count), units.grouped(np.arange(units.count)), 1.0)
@@ -72,9 +74,9 @@ def make_subgroups(
         se_ratio = float(ratios[np.abs(ratios - 1).argmax()])
         if abs(se_ratio - 1) < TOLERANCE / 4 or not rounds_left:
             break
-        first = rng.integers(units.count, size=_SWAPS_A_ROUND)
+        first = integers(bits, np.full(_SWAPS_A_ROUND, units.count))
         stratum = units.stratum[first]
-        second = units.bounds[stratum] + rng.integers(sizes[stratum])
+        second = units.bounds[stratum] + integers(bits, sizes[stratum])
         changes = (scores[second] - scores[first]) @ whitening
         _swap_if_better(first, second, changes, labels, sums, groups.inflation, excess)
     return Subgroups(labels, units.grouped(labels), se_ratio)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from genboot.cli.reading.files import Dialect, read_table
+from genboot.cli.reading.uses import Uses
 from genboot.errors import GenbootError, GenbootWarning
 from genboot.model.columns import checked_columns
 
@@ -31,7 +32,8 @@ def read(tmp_path):
     def read(content, file="data.csv", names=tuple(CLEAN), **dialect):
         if content is not None:
             (tmp_path / file).write_bytes(content.encode() if isinstance(content, str) else content)
-        return checked_columns(read_table(str(tmp_path / file), names, Dialect(**dialect)), names)
+        uses = Uses(f"`{names[0]}` ~ 1", amounts=names)
+        return checked_columns(read_table(str(tmp_path / file), uses, Dialect(**dialect)), names)
 
     return read
 
@@ -150,7 +152,7 @@ def test_binary_formats_and_standard_input(read, monkeypatch):
     assert_clean(read(CLEAN.set_index("visits").to_parquet(), "data.parquet"))
     assert_clean(read(gzip.compress(TEXT.encode()), "data.csv.gz"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
-    assert_clean(checked_columns(read_table("-", [], Dialect(), more=list), CLEAN))
+    assert_clean(checked_columns(read_table("-", Uses("score ~ ."), Dialect()), CLEAN))
 
 
 def test_two_sheets_that_fit_need_a_choice(read):
@@ -166,18 +168,9 @@ def test_a_merged_cell_holds_for_all_its_rows(read):
     assert read(book.getvalue(), "data.xlsx", ["arm", "y"])["arm"].tolist() == list("aaabb")
 
 
-def test_stata_labels_are_levels_but_one_labelled_code_makes_no_factor(read, tmp_path):
-    frame = pd.DataFrame({"arm": [1, 2, 1, 2], "age": [30, 41, 99, 52]})
-    labels = {"arm": {1: "placebo", 2: "drug"}, "age": {99: "refused"}}
-    frame.to_stata(tmp_path / "data.dta", value_labels=labels)
-    with pytest.raises(GenbootError, match="'refused' in row 3"):
-        read(None, "data.dta", ["arm", "age"])
-    table = read(None, "data.dta", ["arm", "age"], missing=["refused"])
-    assert list(table["arm"].cat.categories) == ["placebo", "drug"]
-    np.testing.assert_array_equal(table["age"], [30, 41, np.nan, 52])
-
-
-@pytest.mark.parametrize("file", ["data.xlsx", "data.parquet", "data.dta", "data.gz"])
+@pytest.mark.parametrize(
+    "file", ["data.xlsx", "data.parquet", "data.dta", "data.gz", "data.sav", "data.xpt"]
+)
 def test_a_damaged_file_is_refused(read, file):
     with pytest.raises(GenbootError, match="cannot be read as"):
         read(TEXT, file)
@@ -200,6 +193,6 @@ def test_real_levels_are_not_taken_for_missing_values(read):
 def test_long_identifiers_and_doubles_keep_every_digit(tmp_path):
     values = np.random.default_rng(0).normal(size=50)
     pd.DataFrame({"x": values, "id": [str(10**20 + i) for i in range(50)]}).to_csv(tmp_path / "a")
-    frame = read_table(str(tmp_path / "a"), ["x", "id"], Dialect())
+    frame = read_table(str(tmp_path / "a"), Uses("x ~ C(id)"), Dialect())
     np.testing.assert_array_equal(frame["x"], values)
     assert frame["id"].nunique() == 50

@@ -2,7 +2,6 @@
 
 import secrets
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -63,7 +62,8 @@ class DataOptions:
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="CSV, TSV, Excel, Parquet or Stata data; - for standard input."
+            metavar="FILE",
+            help="CSV, Excel, Parquet, Stata, SPSS or SAS data; - for standard input.",
         ),
     ]
     formula: Annotated[
@@ -113,7 +113,7 @@ class DataOptions:
     def model(self, family: Any = "gaussian", folds: str | None = None, **keywords: Any) -> "Model":
         """Read the file, with any column of `folds`, and make the model. `keywords` go to it."""
         from genboot.cli.reading.files import Dialect, read_table
-        from genboot.model.formula import bare_names, columns_named
+        from genboot.cli.reading.uses import Uses
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
         extras = {role: getattr(self, role) for role in roles}
@@ -130,12 +130,10 @@ class DataOptions:
             missing=self.missing or (),
             categorical=self.categorical or (),
         )
-        needed = partial(columns_named, self.formula)
-        labels = getattr(family, "strata", None), folds
-        others = [name for name in (*extras.values(), *labels) if name]
-        frame = read_table(
-            self.file, needed([]) + others, dialect, needed, bare_names(self.formula)
-        )
+        groups = self.cluster, self.resample_within, getattr(family, "strata", None), folds
+        amounts = self.offset, self.case_weights, self.frequencies
+        uses = Uses(self.formula, list(filter(None, groups)), list(filter(None, amounts)))
+        frame = read_table(self.file, uses, dialect)
         return gb.Model(self.formula, frame, family, **extras, **keywords)
 
 

@@ -4,13 +4,15 @@ import contextlib
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 
 import pandas as pd
 import pyarrow as pa
 
+from genboot.cli.reading.codes import without_missing
 from genboot.cli.reading.layout import TEXT, Grid
-from genboot.errors import GenbootError
+from genboot.errors import GenbootError, warn
 
 # What programs write for a missing value. What people type ("n/a", "-") may mean zero or
 # "does not apply" instead, so that is asked about.
@@ -21,6 +23,10 @@ _DOUBTFUL_LEVELS = ["n/a", "N/a", "n.a.", "N.A.", "?", "-", "--", "–", "—"]
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACES = " '’\xa0\u202f\u2009"
 _ROWS_SAMPLED, _COLUMNS_SAMPLED = 2000, 100
+
+
+class _DecimalMarkError(GenbootError):
+    """A number could be read in two ways."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,18 @@ class CellReader:
     decimal: str | None
     grid: Grid
 
-    def values(self, cells: pd.Series) -> pd.Series:
+    def values(self, cells: pd.Series, is_group: bool = False) -> pd.Series:
         """Convert a column to numbers or truth values if all its cells are such."""
         present = cells.mask(cells.isin([*_MISSING, *self.missing]))
         typed = present.mask(present.isin(_MISSING_AMONG_NUMBERS))
         numbers = self._numbers(typed)
         if numbers is not None:
+            numbers = without_missing(numbers, self.missing)
+            if is_group and (clash := _equal_as_numbers(typed, numbers)):
+                raise GenbootError(
+                    f"{clash} It is used both as a number and as a label. Spell them alike or, "
+                    "if they differ, put the column in C()."
+                )
             return numbers
         lower = typed.str.lower()
         if lower.dropna().isin(["true", "false"]).all():
@@ -55,13 +67,37 @@ class CellReader:
         good = _match(typed, _number(mark, grouped=self.decimal is not None))
         return typed.mask(good, _respelled(typed, mark))
 
-    def levels(self, cells: pd.Series) -> pd.Series:
-        """Take a column's cells as levels, just as they are written."""
-        present = cells.mask(cells.isin(["", *self.missing]))
-        numbers = _parsed(present)
-        if numbers is not None and numbers.nunique() == present.nunique():
-            present = numbers  # So that 2 comes before 10.
-        return present.astype(object).astype("category")
+    def labels(self, cells: pd.Series, verbatim: bool) -> pd.Series:
+        """Compare cells as they are written. If `verbatim`, even NA is a label."""
+        present = cells.mask(cells.isin([*([""] if verbatim else _MISSING), *self.missing]))
+        typed = present if verbatim else present.mask(present.isin(_MISSING_AMONG_NUMBERS))
+        try:
+            numbers = _parsed(typed) if verbatim else self._numbers(typed)
+        except _DecimalMarkError:
+            numbers = None
+        if numbers is None:
+            if verbatim:
+                return without_missing(present, self.missing)
+            if typed.str.lower().dropna().isin(["true", "false"]).all():
+                return self.values(cells)
+            self._refuse_doubtful_levels(cells, present)
+            return without_missing(present, self.missing)
+        if numbers.dtype.kind == "f" and numbers.abs().max() >= 2**53:
+            # Floats this large have lost digits.
+            numbers = _respelled(typed, self.decimal or ".").astype(object).map(Decimal, "ignore")
+        numbers = without_missing(numbers, self.missing)
+        if clash := _equal_as_numbers(typed, numbers):
+            warn(f"{clash} As labels they are kept apart. If they are one label, spell them alike.")
+        elif numbers.dtype != object:
+            return numbers  # Nothing is lost, and 2 comes before 10.
+        pairs = pd.DataFrame({"number": numbers, "text": typed.astype(object)}).dropna()
+        levels = pairs.drop_duplicates("text").sort_values(["number", "text"])["text"]
+        return (
+            pairs["text"]
+            .astype(pd.CategoricalDtype(levels))
+            .reindex(cells.index)
+            .rename(cells.name)
+        )
 
     def _numbers(self, cells: pd.Series) -> pd.Series | None:
         if self.decimal != "," and (numbers := _parsed(cells)) is not None:
@@ -131,17 +167,26 @@ class CellReader:
 def _parsed(cells: pd.Series) -> pd.Series | None:
     """Plainly written numbers, or None."""
     text = pa.array(cells)
-    for arrow_type, dtype in ((pa.int64(), "Int64"), (pa.float64(), "float64")):
+    for arrow_type in (pa.int64(), pa.float64()):
         with contextlib.suppress(pa.ArrowInvalid):
             text[:_ROWS_SAMPLED].cast(arrow_type)  # A failing cast is slow: fail on a few cells.
             numbers = text.cast(arrow_type).to_pandas(
                 types_mapper={pa.int64(): pd.Int64Dtype()}.get
             )
-            # Identifiers too long for an integer would merge as floats.
-            if dtype == "float64" and numbers.max() >= 2**63 and cells.str.isdigit().all():
-                return None
             return numbers.set_axis(cells.index).rename(cells.name)
     return None
+
+
+def _equal_as_numbers(cells: pd.Series, numbers: pd.Series) -> str | None:
+    """A sentence that names two spellings of one number, if there are such."""
+    distinct = numbers[~cells.duplicated()].dropna()
+    if distinct.is_unique:
+        return None
+    first, second = distinct.index[distinct == distinct[distinct.duplicated()].iloc[0]][:2]
+    return (
+        f"In column {cells.name!r}, {cells[first]!r} in row {first} and {cells[second]!r} in row "
+        f"{second} are equal as numbers."
+    )
 
 
 def _number(mark: str, grouped: bool = False) -> str:
@@ -173,7 +218,7 @@ def _match(cells: pd.Series, pattern: str) -> pd.Series:
 
 def _ask_for_decimal(cells: pd.Series, doubtful: pd.Series) -> GenbootError:
     row = doubtful.idxmax()
-    return GenbootError(
+    return _DecimalMarkError(
         f"In column {cells.name!r}, {cells[row]!r} in row {row} could have a decimal mark or a "
         "thousands separator. Correct the cell, or add --decimal point (1,234.5) or "
         "--decimal comma (1.234,5)."

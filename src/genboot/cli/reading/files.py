@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
+from genboot.cli.reading.binary import READSTAT, parquet_grid, readstat_grid
 from genboot.cli.reading.cells import CellReader
+from genboot.cli.reading.codes import with_value_labels, without_missing
 from genboot.cli.reading.layout import TEXT, Grid, delimited_grid, name_key, workbook_grid
+from genboot.cli.reading.uses import Uses
 from genboot.errors import GenbootError, unknown_name
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -34,47 +36,39 @@ class Dialect:
     categorical: Sequence[str] = ()
 
 
-def read_table(
-    source: str,
-    names: Collection[str],
-    dialect: Dialect,
-    more: Callable[[list[str]], list[str]] = lambda header: [],
-    mentioned: Collection[str] = (),
-) -> pd.DataFrame:
-    """Read the columns that a job uses. Oddities in the other columns do not matter.
+def read_table(source: str, uses: Uses, dialect: Dialect) -> pd.DataFrame:
+    """Read the columns that a job uses from a path, or from standard input if `source` is "-".
 
-    Args:
-        source: A path, or "-" for delimited text on standard input.
-        names: The columns wanted. They identify the header, the separator and the sheet, and
-            match a header that differs from them only in case or padding.
-        dialect: The user's settings.
-        more: Given the header, names further columns, as `y ~ .` does.
-        mentioned: Columns that must exist but may be left as they are, as in `y ~ . - id`.
-
-    Returns:
-        A frame indexed by row number, as a spreadsheet or an editor shows it.
+    Their names identify the header, the separator and the sheet. Oddities in the other columns do
+    not matter. The frame is indexed by row number, as a spreadsheet or an editor shows it.
     """
-    names = list(dict.fromkeys([*names, *dialect.categorical]))
-    grid = _grid(source, [*names, *mentioned], dialect)
+    names = [*uses.named(), *dialect.categorical]
+    grid = _grid(source, names, dialect)
     cells = _without_empty_rows(grid.cells)
     if cells.empty:
         raise GenbootError(f"{_described(source)} has no rows of data below its header.")
     reader = CellReader(dialect.missing, dialect.decimal, grid)
-    codes = pd.to_numeric(pd.Series(dialect.missing, dtype=object), errors="coerce").dropna()
+    positions = _positions(grid.header, names, uses.read)
+    read, values = set(uses.read([*positions])), uses.values([*positions])
+    responses = uses.responses() if grid.value_labels else []
     columns = {}
-    for name, position in _positions(grid.header, [*names, *mentioned], more).items():
+    for name, position in positions.items():
         column = columns[name] = cells.iloc[:, position].rename(name)
-        if name in mentioned and name not in names:
+        if name not in read:
             continue
-        if name in dialect.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
-            column = reader.levels(column.astype(TEXT).str.strip())
-        elif column.dtype == TEXT:
-            column = reader.values(column.str.strip())
-        if dialect.missing and column.dtype != TEXT:
-            # By value, so that -99 also covers -99.0 and the numbers of a Parquet file.
-            column = column.mask(
-                column.isin(codes if column.dtype.kind in "iuf" else dialect.missing)
-            )
+        title, is_factor = grid.header[position], name in dialect.categorical
+        if column.dtype != TEXT:
+            column = without_missing(column, dialect.missing)
+        elif is_factor or title in grid.factors or name not in values:
+            column = reader.labels(column.str.strip(), verbatim=is_factor)
+        else:
+            column = reader.values(column.str.strip(), is_group=name in uses.groups)
+        if title in grid.value_labels and name not in uses.amounts:
+            labels = grid.value_labels[title]
+            column = with_value_labels(column, labels, dialect.missing, name in responses)
+        is_factor |= title in grid.factors and column.dtype != TEXT
+        if is_factor and column.dtype != "category":
+            column = column.astype(object).astype("category")
         columns[name] = column
     frame = pd.DataFrame(columns, index=cells.index, copy=False)
     if dialect.last_row is None and (cells.dtypes == TEXT).all():
@@ -92,9 +86,9 @@ def _grid(source: str, names: Collection[str], dialect: Dialect) -> Grid:
         if suffix in _WORKBOOKS:
             return workbook_grid(data, names, dialect.sheet, *rows)
         if suffix in (".parquet", ".pq"):
-            return _typed_grid(pd.read_parquet(io.BytesIO(data)), dialect.last_row)
-        if suffix == ".dta":
-            return _typed_grid(_read_stata(data), dialect.last_row)
+            return parquet_grid(data, dialect.last_row)
+        if suffix in READSTAT:
+            return readstat_grid(data, suffix, dialect.encoding, dialect.last_row)
         text = _decoded(
             gzip.decompress(data) if suffix == ".gz" else data, source, dialect.encoding
         )
@@ -103,7 +97,8 @@ def _grid(source: str, names: Collection[str], dialect: Dialect) -> Grid:
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
         raise GenbootError(
-            f"{_described(source)} cannot be read as a {suffix or 'text'} file: {error}"
+            f"{_described(source)} cannot be read as a {suffix or 'text'} file ({error}). "
+            "Check that its extension fits its format, or save it again."
         ) from error
 
 
@@ -116,26 +111,9 @@ def _decoded(data: bytes, source: str, encoding: str) -> str:
         raise GenbootError(
             f"{_described(source)} is not {encoding} text. Name its encoding: --encoding cp1252 "
             "for a Western European or American Windows file, or --encoding utf-16 for Excel's "
-            '"Unicode text". Excel, Parquet and Stata files need their usual extension.'
+            '"Unicode text". Files that are not text need their usual extension.'
         ) from None
     return text.removeprefix("\ufeff")
-
-
-def _read_stata(data: bytes) -> pd.DataFrame:
-    frame = pd.read_stata(io.BytesIO(data))
-    for name, column in frame.select_dtypes("category").items():
-        # A measurement with a label on one code (99 = "refused") is no factor.
-        if not all(isinstance(level, str) for level in column.cat.categories):
-            frame[name] = column.astype(object).map(str, na_action="ignore")
-    return frame
-
-
-def _typed_grid(frame: pd.DataFrame, last_row: int | None) -> Grid:
-    named_levels = [name for name in frame.index.names if name and name not in frame.columns]
-    frame = (frame.reset_index(named_levels) if named_levels else frame).iloc[:last_row]
-    text = [name for name, column in frame.items() if types.infer_dtype(column) == "string"]
-    frame = frame.astype(dict.fromkeys(text, TEXT)).set_axis(range(1, len(frame) + 1))
-    return Grid([str(name) for name in frame.columns], frame, separator=",")
 
 
 def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:

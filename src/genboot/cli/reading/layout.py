@@ -3,10 +3,14 @@
 import csv
 import io
 import itertools
+import re
 import unicodedata
+import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -14,21 +18,31 @@ import pyarrow as pa
 import pyarrow.csv
 from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum
 
-from genboot.errors import GenbootError, listed
+from genboot.errors import GenbootError, listed, warn
 
 TEXT = pd.ArrowDtype(pa.string())
 
 _SEPARATORS = ",;\t| "
 _ROWS_SEARCHED = 100
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
+_Range = tuple[tuple[int, int], tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The cells below a header, indexed by row number as a spreadsheet shows it."""
+    """The cells below a header, indexed by row number as a spreadsheet shows it.
+
+    Attributes:
+        factors: The columns of text that a file stores as categories, in no declared order.
+        value_labels: For each labelled variable of Stata or SPSS, its codes' labels.
+    """
 
     header: list[str]
     cells: pd.DataFrame
     separator: str | None = None
+    factors: Collection[str] = ()
+    value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
 
 
 def name_key(name: str) -> str:
@@ -44,6 +58,8 @@ def delimited_grid(
     last_row: int | None,
 ) -> Grid:
     """Split text at the separator, and below the row, that best yield the columns `names`."""
+    if '\\"' in text and re.search(r'\\"\w', text):  # R's write.table escapes quotation marks.
+        text = text.replace('\\"', '""')
     top = text[:2_000_000].split("\n", _ROWS_SEARCHED + (header_row or 0))
     tops = {
         candidate: list(itertools.islice(_records(top[:-1] or top, candidate), len(top)))
@@ -51,7 +67,15 @@ def delimited_grid(
     }
     found = {candidate: _find_header(rows, names, header_row) for candidate, rows in tops.items()}
     # Spaces split any title or sentence, so they win only by finding more of the names.
-    separator = max(found, key=lambda s: (found[s].matches, s != " ", found[s].width))
+    # A header of one name shows no separator, but a quoted row name below it does.
+    quoted = {
+        s: bool(re.match(f'"[^"]*"[{s}][^,;|\t]', "".join(top[h.position + 1 :][:1])))
+        for s, h in found.items()
+        if s in _SEPARATORS
+    }
+    separator = max(
+        found, key=lambda s: (found[s].matches, quoted.get(s), s != " ", found[s].width)
+    )
     rows, position = tops[separator], found[separator].position
     header = rows[position]
     widths = Counter(len(row) for row in rows[position + 1 :] if _filled(row))
@@ -59,10 +83,30 @@ def delimited_grid(
     named = max((i + 1 for i, name in enumerate(header) if name.strip()), default=1)
     width = max(named, widths.most_common(1)[0][0] if widths else 0)
     cells = _split(text, separator, width, position + 1, last_row)
+    if width == len(header) + 1 and _has_row_names(cells, top[position + 1].startswith('"')):
+        header = ["", *header]
     for _, extra in cells.iloc[:, len(header) :].items():
         if (filled := extra.str.strip() != "").any():
             raise GenbootError(_wrong_width(filled.idxmax(), width, len(header), separator))
     return Grid((header + [""] * width)[:width], cells, separator)
+
+
+def _has_row_names(cells: pd.DataFrame, quoted: bool) -> bool:
+    """Whether the cell that the header lacks is the first, as in R's write.table."""
+    cells = cells[(cells != "").any(axis=1)]
+    first, has_last = cells.iloc[:, 0], cells.iloc[:, -1].str.strip() != ""
+    if not (has_last.any() and first.is_unique and (first != "").all()):
+        return False
+    if quoted:
+        return True
+    # Without quotes, it could as well be the last column that lacks its name.
+    if cells.shape[1] < 3 or not has_last.all() or first.str.contains(r"^-?\d*[.,]\d+$").any():
+        return False
+    warn(
+        "The header is one name short, so each row's first cell is taken for a row name, as R "
+        "writes it. If another column lacks its name, add that to the header."
+    )
+    return True
 
 
 def workbook_grid(
@@ -77,10 +121,8 @@ def workbook_grid(
         titles = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         if sheet is not None and sheet not in titles:
             raise GenbootError(f"There is no sheet {sheet!r}. The sheets are {listed(titles)}.")
-        sheets = {
-            title: _sheet_rows(book, title)[:last_row] for title in titles if sheet in (None, title)
-        }
-    sheets = {title: rows for title, rows in sheets.items() if rows}
+        read = {title: _sheet(book, title, data) for title in titles if sheet in (None, title)}
+    sheets = {title: rows[:last_row] for title, (rows, _) in read.items() if rows}
     if not sheets:
         raise GenbootError("The workbook is empty." if sheet is None else "The sheet is empty.")
     searched = _ROWS_SEARCHED + (header_row or 0)
@@ -97,16 +139,22 @@ def workbook_grid(
             "Choose one with --sheet."
         )
     rows, position = sheets[best[0]], found[best[0]].position
+    for (top, left), (bottom, right) in read[best[0]][1]:
+        for row in rows[max(top, position + 1) : bottom + 1]:
+            # A cell merged across a row of its own is a heading or a note.
+            if _filled(row) > 1:
+                row[left : right + 1] = row[left : left + 1] * len(row[left : right + 1])
     cells = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=TEXT)
     return Grid(rows[position], cells.iloc[position + 1 :])
 
 
-def _sheet_rows(book: CalamineWorkbook, title: str) -> list[list[str]]:
+def _sheet(book: CalamineWorkbook, title: str, data: bytes) -> tuple[list[list[str]], list[_Range]]:
     try:
         sheet = book.get_sheet_by_name(title, load_merged_cells=True)
         merged = sheet.merged_cell_ranges
     except MergedCellsNotSupported:
-        sheet, merged = book.get_sheet_by_name(title, load_merged_cells=False), []
+        sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+        merged = list(_merged_in_ods(data, title))
     rows = [
         [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
         for row in sheet.to_python(skip_empty_area=False)
@@ -116,7 +164,28 @@ def _sheet_rows(book: CalamineWorkbook, title: str) -> list[list[str]]:
         for row in rows[top + 1 : bottom + 1]:
             if column < len(row):
                 row[column] = rows[top][column]
-    return rows
+    return rows, merged
+
+
+def _merged_in_ods(data: bytes, title: str) -> Iterator[_Range]:
+    """calamine does not report the merged cells of OpenDocument files."""
+    content = zipfile.ZipFile(io.BytesIO(data)).read("content.xml")
+    if b"-spanned" not in content:
+        return
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return int(element.get(f"{_ODS}number-{what}", 1))
+
+    sheets = ElementTree.fromstring(content).iter(f"{_ODS}table")
+    top = 0
+    for row in next(s for s in sheets if s.get(f"{_ODS}name") == title).iter(f"{_ODS}table-row"):
+        left = 0
+        for cell in row:
+            down, across = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+            if down * across > 1:
+                yield (top, left), (top + down - 1, left + across - 1)
+            left += count(cell, "columns-repeated")
+        top += count(row, "rows-repeated")
 
 
 @dataclass(frozen=True)

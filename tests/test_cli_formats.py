@@ -131,6 +131,14 @@ def test_long_integers_stay_apart_beside_a_missing_one(saved, kind, start):
     assert (found.facts()["Clusters"], found.n_missing) == ("4", 8)
 
 
+@pytest.mark.parametrize("start", [2**53, 2**60])
+def test_labels_too_long_for_a_workbooks_numbers_must_be_text(saved, start):
+    ids = range(start, start + 4)
+    with pytest.raises(GenbootError, match="row 2 has lost its last digits"):
+        model(saved("xlsx", id=ids), "y ~ x", cluster="id")
+    assert model(saved("xlsx", id=list(map(str, ids))), "y ~ x", cluster="id").units.count == 4
+
+
 def test_ordinary_numeric_labels_are_drawn_as_in_the_library(saved):
     path = saved("csv", g=[10, 9, 100, 2], dose=[0.5, 10, 2])
     found = model(path, "y ~ C(dose)", cluster="g")

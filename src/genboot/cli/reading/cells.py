@@ -83,6 +83,12 @@ class CellReader:
             self._refuse_doubtful_levels(cells, present)
             return without_missing(present, self.missing)
         if numbers.dtype.kind == "f" and numbers.abs().max() >= 2**53:
+            if not verbatim and (rounded := _match(typed, r".*\d[eE]\+\d\d")).any():
+                raise GenbootError(
+                    f"In column {cells.name!r}, {cells[rounded.idxmax()]!r} in row "
+                    f"{rounded.idxmax()} has lost its last digits, so labels may have merged. "
+                    "Store the labels as text or, if they are right, name them in --categorical."
+                )
             # Floats this large have lost digits.
             numbers = _respelled(typed, self.decimal or ".").astype(object).map(Decimal, "ignore")
         numbers = without_missing(numbers, self.missing)

@@ -155,16 +155,20 @@ def _sheet(book: CalamineWorkbook, title: str, data: bytes) -> tuple[list[list[s
     except MergedCellsNotSupported:
         sheet = book.get_sheet_by_name(title, load_merged_cells=False)
         merged = list(_merged_in_ods(data, title))
-    rows = [
-        [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
-        for row in sheet.to_python(skip_empty_area=False)
-    ]
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     # A cell merged down a column shows its value for each of those rows.
     for (top, column), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             if column < len(row):
                 row[column] = rows[top][column]
     return rows, merged
+
+
+def _text(cell: object) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    # An exponent marks a number that is too long to have kept every digit.
+    return str(cell).removesuffix(".0") if abs(cell) < 2**53 else f"{cell:.16e}"
 
 
 def _merged_in_ods(data: bytes, title: str) -> Iterator[_Range]:

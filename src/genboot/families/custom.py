@@ -19,10 +19,11 @@ class CustomLoss(Family, register=False):
     Attributes:
         layout: The name and shape of each parameter, or None if the loss takes a plain vector.
         unread: The same for the entries of the data that do not affect the loss.
-        digest: Of the function's trace, so that changed code is compiled anew.
+        digest: Of the function's trace, by which losses are compared. Equal traces share
+            their compiled code, and a changed one is compiled anew.
     """
 
-    function: Callable[..., Any]
+    function: Callable[..., Any] = field(compare=False)
     layout: tuple[tuple[str, tuple[int, ...]], ...] | None
     takes_eta: bool
     default_eta: float = field(compare=False)

@@ -15,8 +15,8 @@ from genboot.solvers.folded import Folded, fold_solver
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.parallel import block_size, run_blocks, split
 from genboot.solvers.scoring import scorer_for
-from genboot.solvers.xla import Resident
 from genboot.weights.sampler import Stream
+from genboot.xla import Resident
 
 CURVE_LIMIT = 0.005
 _MOST_FOLDS = 100

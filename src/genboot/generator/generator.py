@@ -1,7 +1,6 @@
 """A trained generator."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -25,8 +24,8 @@ from genboot.model.model import Model
 from genboot.report.summary import Summary
 from genboot.solvers.choose import exact_solver
 from genboot.solvers.solve import broadcast_solves, grid_values
-from genboot.solvers.xla import Resident
 from genboot.weights.sampler import Stream, random_stream
+from genboot.xla import Resident, in_background
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,9 +62,8 @@ class Generator:
 
         # Compiling takes one core, so the network's is done beside the exact solver's.
         blueprint.exact.fit(blueprint.demand.grid[0])
-        with ThreadPoolExecutor(1) as background:
-            prepared = background.submit(prepare)
-            audit = Check(blueprint, blueprint.demand, Stream.AUDIT)
+        prepared = in_background(prepare)
+        audit = Check(blueprint, blueprint.demand, Stream.AUDIT)
         trained, history = fit_network(blueprint, prepared.result(), network, schedule)
         return cls(
             blueprint, prepared.result(), trained, history, audit(trained, prepared.result())

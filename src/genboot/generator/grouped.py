@@ -19,8 +19,8 @@ from genboot.generator.steps import initial_steps
 from genboot.solvers.exact import ExactSolver
 from genboot.solvers.smooth.calculus import RowCalculus
 from genboot.solvers.smooth.solver import SmoothSolver
-from genboot.solvers.xla import cast, in_blocks, pytree
 from genboot.weights.units import Units
+from genboot.xla import cast, in_blocks, pytree
 
 _ONE_AT_A_TIME = Lock()
 _POOLED_ROWS = 8192

@@ -13,7 +13,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.families import LinearFamily
-from genboot.solvers.xla import pytree
+from genboot.xla import pytree
 
 # Anchors and the shares that interpolate them lie on binary lattices. Their products are then
 # exact in float32 and float64 alike, so δ = −anchor gives a coefficient of exactly zero.

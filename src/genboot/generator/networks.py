@@ -12,7 +12,7 @@ from genboot.generator.blueprint import Blueprint, Task
 from genboot.limits import require_room
 from genboot.solvers.interface import Solutions
 from genboot.solvers.parallel import block_size
-from genboot.solvers.xla import Resident, cast, compiled, in_blocks, pytree
+from genboot.xla import Resident, cast, compiled, in_blocks, pytree
 
 ARCHITECTURES = ("anchored", "wm-mlp", "mlp")
 _WIDTH = 256

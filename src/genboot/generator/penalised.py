@@ -14,7 +14,7 @@ from genboot.generator.blueprint import Blueprint
 from genboot.generator.lasso import ANCHOR_STEP, LassoTask, anchor_at, initial_blocks
 from genboot.solvers.exact import OUTER_TOLERANCE
 from genboot.solvers.penalised import PenalisedSolver
-from genboot.solvers.xla import cast
+from genboot.xla import cast
 
 _ANCHORS = 65
 _HESSIANS = 9

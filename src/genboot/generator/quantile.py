@@ -15,7 +15,7 @@ from genboot.generator.blueprint import Blueprint
 from genboot.generator.demand import Demand
 from genboot.generator.smooth import Knots
 from genboot.solvers.quantile import QuantileSolver
-from genboot.solvers.xla import cast, pytree
+from genboot.xla import cast, pytree
 
 _KNOTS = 33
 _FEATURES = 5

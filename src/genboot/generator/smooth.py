@@ -14,7 +14,7 @@ from genboot.generator.steps import initial_steps, take_steps
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.xla import cast, pytree
+from genboot.xla import cast, pytree
 
 _KNOTS = 17
 

@@ -12,8 +12,8 @@ from genboot.generator.blueprint import Blueprint, Task
 from genboot.generator.checking import Check
 from genboot.generator.networks import Network
 from genboot.report.progress import progress_bar
-from genboot.solvers.xla import Resident, compiled, settings
 from genboot.weights.sampler import Stream, random_stream
+from genboot.xla import Resident, compiled, settings
 
 _POSITIONS_A_STEP = 4
 _ROUND_WEIGHTS = 2**23

@@ -14,6 +14,9 @@ from genboot.families import CustomLoss
 from genboot.model.columns import as_frame, checked_columns
 from genboot.model.source import Source, Table, refuse_non_finite
 from genboot.model.tracing import Trace, traced
+from genboot.xla import compiled, padded, padded_size
+
+jax.tree_util.register_static(CustomLoss)  # as an argument, it is compiled in
 
 
 class LossSource(Source):
@@ -49,10 +52,10 @@ class LossSource(Source):
             for name, values in self.data.items()
             if values.dtype.kind in widths
         }
-        reads = self._trace(self.family).reads[1]
+        digest, (_, reads, *_) = self._trace(self.family)
         # The loss may still look an entry up, so the others are kept as placeholders.
         unread = tuple((k, v.shape[1:]) for k, v in self.numbers.items() if not reads[k])
-        self.family = replace(self.family, unread=unread)
+        self.family = replace(self.family, unread=unread, digest=digest)
         self.numbers = {name: values for name, values in self.numbers.items() if reads[name]}
         if not self.numbers:
             raise GenbootError(
@@ -118,11 +121,11 @@ class LossSource(Source):
             return losses, [penalty(self.family.unpack(jax.numpy.asarray(points[-1])))]
 
     def _evaluate(self, theta: Array, columns: dict[str, Array]) -> tuple[Array, Array]:
-        with jax.enable_x64(True):
-            losses, slopes = _losses_and_slopes(
-                self.current(self.family), theta, columns, self.family.eta
-            )
-            return np.asarray(losses), np.asarray(slopes)
+        n = len(next(iter(columns.values())))
+        columns = {name: padded(values, padded_size(n)) for name, values in columns.items()}
+        family = self.current(self.family)
+        losses, slopes = _losses_and_slopes(family, theta, columns, self.family.eta)
+        return losses[:n], slopes[:n]
 
     def _check_start(self, columns: dict[str, Array], rows: Array) -> None:
         losses, slopes = self._evaluate(self.init, columns)
@@ -135,7 +138,7 @@ class LossSource(Source):
                 )
 
 
-@jax.jit(static_argnums=0)
+@compiled
 def _losses_and_slopes(family: CustomLoss, theta: Any, columns: Any, eta: Any) -> Any:
     def losses(at: Any) -> Any:
         return jax.vmap(family.row_loss, (None, 0, None))(at, columns, eta) * 1.0

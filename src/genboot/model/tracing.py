@@ -1,13 +1,15 @@
 """A user's function, traced once to check it, to see what it reads, and to know it again."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.extend.core as core
 import numpy as np
 
 from genboot.errors import GenbootError, unknown_name
+from genboot.xla import settings
 
 
 class Trace(NamedTuple):
@@ -15,7 +17,7 @@ class Trace(NamedTuple):
 
     Attributes:
         digest: Changes with the computation, as when a global that the function reads changes.
-            Compiled code is kept by it, since the function's identity would not change.
+            Compiled code is kept by it alone, so it covers the derivatives and every constant.
         reads: For each argument, a pytree that marks the leaves on which the result depends.
     """
 
@@ -25,9 +27,13 @@ class Trace(NamedTuple):
 
 def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any) -> Trace:
     """Trace a function that must return a scalar. Its faults are refused with their remedy."""
+
+    def with_slope(theta: Any, *others: Any) -> Any:
+        return jax.jvp(lambda at: function(at, *others), (theta,), (theta,))
+
     try:
-        with jax.enable_x64(True):  # a new lambda, or JAX would give the trace that it has kept
-            closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+        with settings():  # a trace only names a custom derivative rule, until it is differentiated
+            closed, (value, _) = jax.make_jaxpr(with_slope, return_shape=True)(*arguments)
     except jax.errors.TracerArrayConversionError as error:
         raise GenbootError(
             f"The {what} uses NumPy, which cannot be differentiated. Import jax.numpy as jnp and "
@@ -44,13 +50,30 @@ def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any)
         raise GenbootError(f"The {what} failed. {missing}") from error
     except (TypeError, ValueError, IndexError, AttributeError) as error:
         raise GenbootError(f"The {what} failed ({error}). {usage}") from error
-    if (shapes := [value.shape for value in closed.out_avals]) != [()]:
+    if (shapes := [leaf.shape for leaf in jax.tree.leaves(value)]) != [()]:
         raise GenbootError(f"The {what} must return one scalar, not shapes {shapes}. {usage}")
 
-    digest = hashlib.sha256(str(closed).encode())
-    for constant in closed.consts:
-        digest.update(np.asarray(constant).tobytes())
+    text = str(closed)
+    if "callback" in text:  # it runs Python code, which no trace shows
+        text += str(id(function))
+    digest = hashlib.sha256(b"".join([text.encode(), *_constants(closed)]))
     jaxpr = closed.jaxpr
     used = {id(v) for v in (*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars))}
     reads = [id(variable) in used for variable in jaxpr.invars]
     return Trace(digest.hexdigest(), jax.tree.unflatten(jax.tree.structure(arguments), reads))
+
+
+def _constants(part: Any) -> Iterator[bytes]:
+    """A trace's constants at any depth, which its text leaves out."""
+    if isinstance(part, core.ClosedJaxpr):
+        yield from (np.asarray(constant).tobytes() for constant in part.consts)
+        part = part.jaxpr
+    if isinstance(part, core.Jaxpr):
+        for step in part.eqns:
+            yield from _constants((*step.invars, *step.params.values()))
+        yield from _constants(tuple(part.outvars))
+    elif isinstance(part, core.Literal):
+        yield np.asarray(part.val).tobytes()
+    elif isinstance(part, tuple):
+        for item in part:
+            yield from _constants(item)

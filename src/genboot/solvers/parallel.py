@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
-from joblib.parallel import get_active_backend
+from joblib.parallel import MultiprocessingBackend, get_active_backend
 
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
@@ -73,10 +73,12 @@ def run_blocks(
     # Once glibc has freed one large array it keeps such memory, rather than faulting in fresh pages
     # for every temporary of every block. That is a fifth of a small job's time.
     np.empty(31 * 2**20, np.uint8)
+    # The multiprocessing backend forks, which JAX does not survive, so loky's processes stand in.
+    chosen = "threading" if threads else "loky" if type(backend) is MultiprocessingBackend else None
     parallel = Parallel(
         workers,
-        backend="threading" if threads else None,
-        return_as="generator",
+        backend=chosen,
+        return_as="generator" if chosen or backend.supports_return_generator else "list",
         batch_size=1,
         pre_dispatch="4*n_jobs",
     )

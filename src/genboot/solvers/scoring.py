@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,8 @@ def scorer_for(exact: ExactSolver, measure: Measure, value: float) -> "RowScorer
     # A partial likelihood shifts with the scale of the weights, so an individual's averages 1.
     individuals = max(len(model.rows), model.units.sizes.sum())
     weights = model.weights * (individuals / model.weights.sum())
-    return TotalScorer(Surface.of(model, eta, 0.0).rows, weights, eta, isinstance(family, Cox))
+    rows = Surface.of(model, eta, 0.0).padded().rows
+    return TotalScorer(rows, weights, eta, isinstance(family, Cox))
 
 
 @dataclass(frozen=True)
@@ -182,17 +182,12 @@ class TotalScorer:
 
     def _totals(self, theta: Array, weights: Array, replicates: Array) -> Array:
         """(m, 1) the loss of each fit under its replicate's weights."""
-        from genboot.solvers.xla import in_blocks
+        from genboot.solvers.smooth.rows import total_loss
+        from genboot.xla import in_blocks, padded_size, widened
+
+        n = padded_size(weights.shape[1])
 
         def total(block: Array, chosen: Array) -> Array:
-            return _compiled_total()(self.rows, block, weights[chosen], self.eta)
+            return total_loss(self.rows, block, widened(weights[chosen], n), self.eta)
 
-        size = min(32, max(1, 2**18 // weights.shape[1]))
-        return in_blocks(total, size, theta, replicates)[:, None]
-
-
-@cache
-def _compiled_total() -> Callable[..., Array]:
-    from genboot.solvers.xla import compiled
-
-    return compiled(lambda rows, theta, weights, eta: rows.total(theta, rows.load(weights), eta))
+        return in_blocks(total, min(32, max(1, 2**18 // n)), theta, replicates)[:, None]

@@ -1,6 +1,5 @@
 """The full-data fit, and the whitened coordinates around it in which every replicate is solved."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -25,6 +24,7 @@ from genboot.solvers.smooth.linear_calculus import LinearCalculus
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.rows import CustomRows, LinearRows
 from genboot.solvers.smooth.surface import Surface
+from genboot.xla import in_background
 
 
 class Separation(GenbootError):
@@ -183,9 +183,9 @@ def _descended(surface: Surface, start: Array) -> Array:
 def _whitened(model: Model, surface: Surface) -> Anchor:
     """Rescale so that the Hessian at δ = 0 is the identity and the mean sandwich variance is 1."""
     calculus, (n, p) = calculus_of(surface), (len(model.rows), len(model.terms))
-    with ThreadPoolExecutor(1) as background:  # on a first call, the two then compile together
-        derivatives = background.submit(calculus.derivatives, np.zeros((1, p)), np.ones((1, n)))
-        scores = calculus.scores()
+    # On a first call, the two then compile together.
+    derivatives = in_background(calculus.derivatives, np.zeros((1, p)), np.ones((1, n)))
+    scores = calculus.scores()
     hessian = derivatives.result()[2][0]
     if not (np.isfinite(hessian).all() and np.isfinite(scores).all()):
         raise GenbootError(

@@ -15,8 +15,8 @@ from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import Gram, inverse_root
 from genboot.solvers.smooth.rows import SeparateRows
 from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.xla import Resident, compiled, in_blocks
 from genboot.weights.units import Units
+from genboot.xla import Resident, compiled, in_blocks, widened
 
 Screen = Callable[[Array, Array], Array]
 
@@ -26,7 +26,7 @@ class Calculus:
 
     def __init__(self, surface: Surface) -> None:
         self.surface = surface
-        self._resident = Resident(surface)
+        self._resident = Resident(surface.padded())
 
     def derivatives(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Values (B,), gradients (B, p) and Hessians (B, p, p)."""
@@ -47,7 +47,7 @@ class Calculus:
 
     def scores(self) -> Array:
         """(n, p): the gradient's derivative in each row's resampling weight, at δ = 0."""
-        return np.array(_scores(self._resident.tree))
+        return np.array(_scores(self._resident.tree)[: len(self.surface.weights)])
 
     def support(self, stride: int = 1) -> Array:
         """Every so many of the rows (n, p) whose leverages show how widely a direction is held."""
@@ -82,7 +82,7 @@ class RowCalculus(Calculus):
         rows, own = self._touched(directions), self.surface.weights
         assert isinstance(self.surface.rows, SeparateRows)
         taken = self.surface.rows.taken(lambda column: column[rows])
-        resident = Resident(replace(self.surface, rows=taken, weights=own[rows]))
+        resident = Resident(replace(self.surface, rows=taken, weights=own[rows]).padded())
         return partial(_hessians_on_rows, resident, directions, rows, own[rows] / own[rows].sum())
 
     def _touched(self, directions: Array) -> Array:
@@ -109,6 +109,7 @@ class RowCalculus(Calculus):
 def _derivatives_along(
     surface: Resident[Surface], directions: Array, delta: Array, weights: Array, most: int
 ) -> tuple[Array, Array, Array]:
+    weights = widened(weights, len(surface.tree.weights))
     size = int(np.clip(2**16 // (weights.shape[1] * directions.shape[1]), 1, most))
     function = partial(_derivatives, surface.tree, directions.T)
     return in_blocks(function, size, delta, weights.astype(float))

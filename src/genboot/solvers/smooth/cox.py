@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.xla import pytree
+from genboot.xla import padded, pytree, widened
 
 _RUN = 16
 
@@ -119,6 +119,17 @@ class CoxRows:
     def moved(self, shift: Array, transform: Array | None) -> "CoxRows":
         design = self.design if transform is None else self.design @ transform
         return replace(self, design=design, linear=self.linear + self.design @ shift)
+
+    def padded(self, size: int) -> "CoxRows":
+        """The copies come last in either order, and are censored."""
+        added = np.arange(len(self.order), size, dtype=np.int32)
+        opens, ties = widened(self.opens, size), self.ties
+        if ties is not None:
+            last = np.append(ties.last, added)
+            ties = Ties(last, ties.running and RunningSum.over(last))
+        columns = padded(self.design, size), padded(self.linear, size), widened(self.event, size)
+        at_risk = RunningSum.over(opens.cumsum())
+        return CoxRows(np.append(self.order, added), *columns, opens, at_risk, ties)
 
 
 def _gathered(values: Any, positions: Any) -> Any:

@@ -16,7 +16,7 @@ from genboot.solvers.matrices import Gram, SparseGram
 from genboot.solvers.smooth.calculus import RowCalculus, Screen
 from genboot.solvers.smooth.rows import LinearRows
 from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.xla import compiled, in_blocks, pytree
+from genboot.xla import compiled, in_blocks, pytree
 
 _CHUNK = 2**15
 

@@ -12,8 +12,8 @@ from genboot.solvers.smooth.anchor import Anchor, calculus_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
 from genboot.solvers.smooth.sweeps import sweep, sweep_size
-from genboot.solvers.xla import Resident, cast
 from genboot.weights.units import Units
+from genboot.xla import Resident, cast, fetched, padded_size
 
 # A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three
 # inner resamples in a million.
@@ -31,13 +31,13 @@ class Sweeper:
         self.calculus, self.can_diverge = anchor.calculus, can_diverge
         self.narrowest, self.inverse_basis = anchor.narrowest, np.linalg.inv(anchor.surface.basis)
         # A resample holds 63% of the units, give or take 0.31/√count; its resamples, no more.
-        self.present_share = 0.632 + 0.8 / np.sqrt(units.count) if units else 1
+        self.present_share = 0.632 + 0.8 / np.sqrt(padded_size(units.count)) if units else 1
         self.crowded = len(anchor.covariance) > 0.01 * (units.count if units else 0)
         self.equations = NormalEquations.if_suited(self.calculus)
         if self.equations:
             return
         self.dtype = np.float32 if single_precision_suffices(anchor) else np.float64
-        self.resident = Resident(cast(anchor.surface, self.dtype))
+        self.resident = Resident(cast(anchor.surface.padded(), self.dtype))
 
         # Sweeps see no gradient along a direction that a replicate has lost, or has run far along,
         # and would call it solved. So where each ends, its curvature in such directions is checked.
@@ -116,11 +116,12 @@ class Sweeper:
         (count, n), p = weights.shape, len(start)
         mean, surface = np.full(count, 1 / count, weights.dtype) @ weights, self.resident.tree
         # The rows are made up to a fixed number, so that one compilation serves.
-        kept = 16 * int(np.ceil(self.present_share * n / 16))
-        if surface.separable and np.count_nonzero(mean) <= kept <= 0.8 * n:
+        size = len(surface.weights)
+        kept = 16 * round(self.present_share * size / 16)
+        if surface.separable and np.count_nonzero(mean) <= kept <= min(n, 0.8 * size):
             rows = np.argsort(mean == 0, kind="stable")[:kept]
             taken = aligned_empty((count, kept), weights.dtype)
-            surface = jax.tree.map(np.asarray, surface).taken(rows)
+            surface = fetched(surface).taken(rows)
             weights = weights.take(rows, 1, taken, "wrap")  # "raise" would buffer
 
         # The Hessian is worth working out only where the terms are many for the rows.
@@ -128,8 +129,7 @@ class Sweeper:
             hessian = self.calculus.derivatives(start[None], mean[None])[2]
             if exceeds(hessian, 0.05)[0]:
                 root = np.linalg.inv(np.linalg.cholesky(hessian[0]))
-                surface = jax.tree.map(np.asarray, surface)
-                surface = surface.moved(*cast((start, root.T), self.dtype))
+                surface = fetched(surface).moved(*cast((start, root.T), self.dtype))
                 moves, residual, settled = sweep(surface, weights, goal)
                 with np.errstate(all="ignore"):  # some may have gone wild
                     return start + moves @ root, residual, settled

@@ -12,7 +12,7 @@ import jax
 
 from genboot.arrays import Array
 from genboot.families import CustomLoss, LinearFamily
-from genboot.solvers.xla import pytree
+from genboot.xla import compiled, padded, pytree
 
 
 class Rows(Protocol):
@@ -24,6 +24,10 @@ class Rows(Protocol):
 
     def moved(self, shift: Array, transform: Array | None) -> Self:
         """The same losses in coordinates ε, with `δ = shift + transform @ ε`."""
+        ...
+
+    def padded(self, size: int) -> Self:
+        """Made up to `size` by copies of a row, whose losses are finite wherever its own is."""
         ...
 
 
@@ -57,6 +61,9 @@ class LinearRows:
         """The rows that `pick` takes from each array."""
         return LinearRows(self.family, pick(self.design), pick(self.linear), pick(self.response))
 
+    def padded(self, size: int) -> "LinearRows":
+        return self.taken(lambda column: padded(column, size))
+
 
 @pytree("family")
 @dataclass(frozen=True)
@@ -83,6 +90,9 @@ class CustomRows:
         """The rows that `pick` takes from each array."""
         return replace(self, columns={name: pick(column) for name, column in self.columns.items()})
 
+    def padded(self, size: int) -> "CustomRows":
+        return self.taken(lambda column: padded(column, size))
+
 
 @pytree()
 @dataclass(frozen=True)
@@ -98,5 +108,14 @@ class NoRows:
     def moved(self, shift: Array, transform: Array | None) -> "NoRows":
         return self
 
+    def padded(self, size: int) -> "NoRows":
+        return self
+
 
 SeparateRows = LinearRows | CustomRows  # those whose loss is a sum of one term a row
+
+
+@compiled
+def total_loss(rows: Rows, delta: Any, weights: Any, eta: Any) -> Any:
+    """The weighted losses (B,) at δ (B, p), for weights (B, n)."""
+    return rows.total(delta, rows.load(weights), eta)

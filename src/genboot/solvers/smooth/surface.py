@@ -1,7 +1,7 @@
 """A smooth model's whole objective, as a function of δ and the resampling weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from genboot.model.rank import centred_within
 from genboot.solvers.smooth.cox import CoxRows
 from genboot.solvers.smooth.lazy import LazyProduct
 from genboot.solvers.smooth.rows import CustomRows, LinearRows, Rows, SeparateRows
-from genboot.solvers.xla import pytree
+from genboot.xla import padded, padded_size, pytree, widened
 
 
 @pytree()
@@ -46,7 +46,7 @@ class CustomPenalty:
     """A user's smooth function of the parameters."""
 
     family: CustomLoss
-    function: Callable[[Any], Any]
+    function: Callable[[Any], Any] = field(compare=False)
     digest: str
 
     def load(self, weights: Any) -> None:
@@ -112,6 +112,16 @@ class Surface:
             centre=self.centre + self.basis @ shift,
             basis=self.basis if transform is None else self.basis @ transform,
         )
+
+    def padded(self) -> "Surface":
+        """The same objective on `padded_size` rows, of which the added ones have no weight."""
+        size, penalty = padded_size(len(self.weights)), self.penalty
+        if size == len(self.weights):
+            return self
+        if isinstance(penalty, Ridge) and penalty.columns is not None:
+            penalty = Ridge(penalty.factors, padded(penalty.columns, size))
+        rows, weights = self.rows.padded(size), widened(self.weights, size)
+        return replace(self, rows=rows, weights=weights, penalty=penalty)
 
     @property
     def separable(self) -> bool:

@@ -17,7 +17,7 @@ from genboot.arrays import Array
 from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.rows import SeparateRows
 from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.xla import compiled, padded
+from genboot.xla import compiled, fetched, padded, widened
 
 _MAX_SWEEPS = 100
 _CHUNK = 8192
@@ -48,9 +48,10 @@ def sweep(
 
     Replicates set out from `starts` (B, p) or from 0, and work in the precision of `tolerance`.
     A block takes as long as its slowest member, so each stops early, and a last block finishes
-    what they all left.
+    what they all left. The surface may be padded beyond the weights (B, n).
     """
-    count, size = len(weights), sweep_size(weights.shape[1])
+    count, n = len(weights), len(surface.weights)
+    size = sweep_size(n)
     blocks = [np.s_[first : first + size] for first in range(0, count, size)]
     fresh, parts = _fresh(len(surface.centre), size, tolerance.dtype), []
     left = size // len(blocks) if len(blocks) > 2 else 0
@@ -58,14 +59,14 @@ def sweep(
         if starts is not None:
             position = np.array(padded(starts[block], size).T, tolerance.dtype, order="C")
             fresh = fresh._replace(position=position)
-        parts.append(
-            _sweeps.started(surface, padded(weights[block], size), tolerance, fresh, 0, left)
-        )
+        own = widened(padded(weights[block], size), n)
+        parts.append(_sweeps.started(surface, own, tolerance, fresh, 0, left))
+    parts = fetched(parts)
     state = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=-1)[..., :count], *parts)
     if left and len(slow := np.flatnonzero(state.curvature > 0)):
         picks = padded(slow[:size], size)  # more than fit only if blocks ran out of sweeps
         unfinished = jax.tree.map(lambda leaf: leaf.take(picks, axis=-1), state)
-        finished = _sweeps(surface, weights[picks], tolerance, unfinished, 1, 0)
+        finished = _sweeps(surface, widened(weights[picks], n), tolerance, unfinished, 1, 0)
         for field in ("position", "gradient", "settled"):
             getattr(state, field)[..., picks] = getattr(finished, field)
     lengths = np.sqrt(np.einsum("ij,ij->j", state.gradient, state.gradient))
@@ -73,15 +74,16 @@ def sweep(
 
 
 def compile_ahead(surface: Surface) -> None:
-    """Compile the float32 sweeps for surfaces of this one's shape."""
+    """Begin to compile the float32 sweeps for surfaces of this one's shape, once padded."""
 
     def outline(*shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(shape, np.float32)
 
+    surface = surface.padded()
     n, size = len(surface.weights), sweep_size(len(surface.weights))
     outlined = jax.tree.map(lambda leaf: outline(*leaf.shape), surface)
     fresh = _fresh(len(surface.centre), size, np.float32)
-    _sweeps.ahead(outlined, outline(size, n), outline(), fresh, 0, 0)
+    _sweeps.executable(outlined, outline(size, n), outline(), fresh, 0, 0)
 
 
 def sweep_size(n_rows: int) -> int:

@@ -1,0 +1,207 @@
+"""How genboot calls JAX: scoped settings, so that the user's own JAX code is left alone."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from threading import Lock, Thread
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+
+from genboot.arrays import Array, aligned_empty
+from genboot.errors import GenbootError
+
+Tree = TypeVar("Tree")
+
+# Our matrix products are thin. On those Eigen is up to twice as fast as XLA's default library.
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_llvm_disable_expensive_passes": True,
+}
+
+_SETTINGS: tuple[tuple[Any, Any], ...] = (
+    (jax.enable_x64, True),
+    (jax.default_matmul_precision, "highest"),  # on a GPU, full float32 products rather than TF32
+    (jax.numpy_rank_promotion, "allow"),
+    (jax.numpy_dtype_promotion, "standard"),
+    (jax.debug_nans, False),  # a wild step overflows, and is then rejected
+    (jax.debug_infs, False),
+    (jax.disable_jit, False),
+    (jax.no_tracing, False),
+    (jax.check_tracer_leaks, False),
+    (jax.transfer_guard, "allow"),
+)
+
+# Each executable holds some megabytes and 50 to 500 memory maps. Linux allows a process 65,530.
+_MOST_KEPT = 96
+_kept: OrderedDict[Any, Future[Any]] = OrderedDict()  # from the least recently used
+_lock = Lock()
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+@contextmanager
+def settings() -> Iterator[None]:
+    """Our settings in place of the user's, for this thread alone. Every use of JAX is inside."""
+    if _first_process() != os.getpid():
+        raise GenbootError(
+            "This process was forked from one that had already run JAX, and would hang, since a "
+            "fork loses JAX's threads. Start the workers with "
+            "multiprocessing.get_context('spawn'), or with joblib's default backend, loky."
+        )
+    with ExitStack() as stack:
+        for setting, value in _SETTINGS:
+            stack.enter_context(setting(value))
+        yield
+
+
+def in_background(function: Callable[..., Tree], *arguments: Any) -> Future[Tree]:
+    """Run in a thread that Ctrl-C does not reach, and that Python waits for at exit.
+
+    To exit while XLA is at work crashes the process. An executor would not do, because Python
+    forgets a thread once a `join` on it has been interrupted.
+    """
+    future: Future[Tree] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=False).start()
+    return future
+
+
+@cache
+def _options() -> dict[str, Any]:
+    """XLA renames its options between releases, and refuses one that it does not know."""
+    try:
+        jax.jit(lambda: (), compiler_options=_CPU_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _CPU_OPTIONS
+
+
+class compiled:
+    """A function of pytrees, compiled once per shape, whose results come back as NumPy arrays."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        with settings():
+            return jax.tree.map(np.asarray, self.executable(*arguments).result()(*arguments))
+
+    def started(self, *arguments: Any) -> Any:
+        """The result as JAX arrays, which XLA fills while the caller goes on."""
+        with settings():
+            return self.executable(*arguments).result()(*arguments)
+
+    def executable(self, *outlines: Any) -> Future[Any]:
+        """The code for arguments of these shapes and types. It compiles in the background."""
+        leaves, structure = jax.tree.flatten(outlines)
+        types = [(x.shape, x.dtype) if hasattr(x, "dtype") else type(x) for x in leaves]
+        key = (self, structure, *types)
+        with _lock:
+            future = _kept.pop(key, None)
+            if future is None or (future.done() and future.exception()):
+                future = in_background(self._compile, outlines)
+            _kept[key] = future
+            if len(_kept) > _MOST_KEPT:
+                _kept.popitem(last=False)
+        return future
+
+    def _compile(self, outlines: Any) -> Any:
+        # JAX keeps a function's code for as long as the function lives, so each gets a new one.
+        def function(*arguments: Any) -> Any:
+            return self._function(*arguments)
+
+        function.__name__ = f"genboot_{self._function.__name__.lstrip('_')}"
+        with settings():
+            return jax.jit(function, compiler_options=_options()).lower(*outlines).compile()
+
+
+def fetched(tree: Tree) -> Tree:
+    """With NumPy arrays for leaves."""
+    with settings():
+        return jax.tree.map(np.asarray, tree)
+
+
+def cast(tree: Tree, dtype: type) -> Tree:
+    """Convert the floating-point leaves of a pytree."""
+
+    def convert(leaf: Any) -> Any:
+        floating = np.dtype(getattr(leaf, "dtype", type(leaf))).kind == "f"
+        return np.asarray(leaf, dtype if floating else None)
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(convert, tree)
+
+
+class Resident(Generic[Tree]):
+    """A pytree that is copied to the device once, and pickled as NumPy arrays.
+
+    A pickled JAX array would come back as float32 outside `settings`.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        with settings():
+            self.tree: Tree = jax.device_put(tree, may_alias=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resident, (fetched(self.tree),)
+
+
+def padded_size(n_rows: int) -> int:
+    """One of a few sizes, so that models of about as many rows share their code.
+
+    There are four to each doubling, and at most 1,024 rows apart. The largest data are left as
+    they are: copying them would cost more than compiling.
+    """
+    step = min(max(32, 1 << n_rows.bit_length() >> 3), 1024)
+    return n_rows if n_rows > 2**16 else -(-n_rows // step) * step
+
+
+def padded(array: Array, size: int) -> Array:
+    """With its last row repeated, to make `size` rows."""
+    short = size - len(array)
+    return np.concatenate([array, np.repeat(array[-1:], short, axis=0)]) if short else array
+
+
+def widened(weights: Array, size: int) -> Array:
+    """Weights (..., n), with zeros for the rows that make up `size`."""
+    if (n := weights.shape[-1]) == size:
+        return weights
+    wide = aligned_empty((*weights.shape[:-1], size), weights.dtype)
+    wide[..., :n], wide[..., n:] = weights, 0
+    return wide
+
+
+def in_blocks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
+    """Apply `function` to blocks of exactly `size` rows, so that one compilation serves all."""
+    total, parts = len(arrays[0]), []
+    for first in range(0, total, size):
+        parts.append(function(*(padded(array[first : first + size], size) for array in arrays)))
+    if len(parts) == 1:
+        return jax.tree.map(lambda leaf: leaf[:total], parts[0])
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)
+
+
+def pytree(*static: str) -> Callable[[type[Tree]], type[Tree]]:
+    """Register a dataclass with JAX. The named fields are compiled in; the others are data."""
+
+    def register(cls: Any) -> Any:
+        data = [name for name in cls.__dataclass_fields__ if name not in static]
+        return jax.tree_util.register_dataclass(cls, data, list(static))
+
+    return register

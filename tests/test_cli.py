@@ -257,3 +257,4 @@ def test_a_redirected_run_is_silent_and_keeps_its_compiled_code(tmp_path):
         entry.write_bytes(entry.read_bytes()[:20])
     again = subprocess.run(command, capture_output=True, env=os.environ | settings, check=True)
     assert again.stderr == b""
+    assert all(entry.stat().st_size > 20 for entry in entries)

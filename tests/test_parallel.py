@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -55,6 +56,52 @@ except KeyboardInterrupt:
         assert run.stdout.readline() == "started\n"
         run.send_signal(signal.SIGINT)
         assert (run.communicate()[0], run.returncode) == ("interrupted\n", 0)
+
+
+def test_ctrl_c_while_compiling_ends_a_script_as_usual():
+    script = """
+import os, signal, threading
+import jax, numpy as np
+from genboot.xla import compiled
+
+def long_to_compile(x):
+    for k in range(100):
+        x = jax.numpy.sin(x + k) @ x
+    return x
+
+def interrupted(lowered, compile=jax.stages.Lowered.compile):
+    if "sine" in lowered.as_text():
+        threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+    executable = compile(lowered)
+    print("compiled")
+    return executable
+
+jax.stages.Lowered.compile = interrupted
+compiled(long_to_compile)(np.eye(3))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == -signal.SIGINT
+    assert done.stderr.endswith("KeyboardInterrupt\n")
+    assert done.stdout == "compiled\n" * 2  # the trial of XLA's options, and then this function
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_after_a_first_call_says_to_use_spawn():
+    model = model_of("binomial")
+    gb.solve(model)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        waiting = pool.apply_async(gb.bootstrap, (model, 99))
+        with pytest.raises(gb.GenbootError, match="spawn"):
+            waiting.get(60)
+
+
+def test_the_multiprocessing_backend_runs_blocks_in_other_processes():
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        done = list(run_blocks(lambda block: (block, os.getpid()), range(4), 1.0))
+    blocks, processes = zip(*done, strict=True)
+    assert blocks == (0, 1, 2, 3)
+    assert os.getpid() not in processes
 
 
 def test_dask_gives_the_same_draws_though_a_worker_dies(tmp_path):

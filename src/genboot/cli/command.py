@@ -11,6 +11,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from genboot.cli import mend_cache
 from genboot.errors import GenbootError, GenbootWarning
 
 # The library's messages name its keywords.
@@ -98,7 +99,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     from genboot.report.text import printable
 
     text = in_command_terms(printable(message))
-    if text not in warned:
+    if not mend_cache(str(message)) and text not in warned:
         warned.append(text)
         print(f"Warning: {text}", file=sys.stderr)
 

@@ -1,10 +1,10 @@
 """Inner draws, reduced as they stream to sums that blocks can add up."""
 
 import numpy as np
-from numba import njit
 
 from genboot.arrays import Array
 from genboot.inference.sample import Inner
+from genboot.kernels import cached_kernel
 
 N_SUMS = 7
 _PRESENT, _BELOW, _BEYOND, _WITHIN, _FINITE, _SUM, _SQUARES = range(N_SUMS)
@@ -37,7 +37,7 @@ def reduced(sums: Array, outer: Array, n_inner: int) -> Inner:
         )
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _accumulate(
     inner: Array, outer: Array, estimate: Array, resolution: Array, sums: Array
 ) -> None:

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 
 _TABLE_ENTRIES = 2**23
 _CHUNK_ENTRIES = 2**17
@@ -111,7 +111,7 @@ def flat_projections(matrices: Array, bound: float) -> Array:
     return flat.T @ flat
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_kernel(fastmath={"reassoc", "contract"})
 def _cholesky_solve(matrices: Array, shifts: Array, vectors: Array, definite: Array) -> None:
     """In place. NumPy's would raise for the whole stack when one matrix is not definite."""
     p = matrices.shape[1]
@@ -136,7 +136,7 @@ def _cholesky_solve(matrices: Array, shifts: Array, vectors: Array, definite: Ar
                 x[i] = 0
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_kernel(fastmath={"reassoc", "contract"})
 def _dot(first: Array, second: Array, length: int) -> float:
     total = 0.0
     for k in range(length):

@@ -1,14 +1,14 @@
 """Multinomial counts, drawn as indices in a compiled loop: 30 times faster than NumPy's."""
 
 import numpy as np
-from numba import njit
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 
 _BUFFER = 1024
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def draw_counts(key: np.uint64, pool: Array, ends: Array, fewer: int, out: Array) -> None:
     """Fill each row of `out` with a resample of the units listed in `pool`, within strata.
 

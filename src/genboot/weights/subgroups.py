@@ -7,10 +7,10 @@ groups, whenever that brings the groups' sandwich covariance nearer the rows', r
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
+from genboot.kernels import cached_kernel
 from genboot.weights.units import Units
 
 TOLERANCE = 0.01  # of a standard error
@@ -92,7 +92,7 @@ def _whitening(scores: Array, inflation: Array) -> Array:
     return vectors[:, varying] / np.sqrt(values[varying]) / spread[:, None]
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_kernel(fastmath={"reassoc", "contract"})
 def _swap_if_better(
     first: Array,
     second: Array,

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 
 # Sums may be reordered so that they vectorise, but NaN and inf keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -14,7 +15,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "no_cfunc_wrapper": True,
 }
-entry_point = njit(cache=True, nogil=True, **_OPTIONS)
+entry_point = cached_kernel(**_OPTIONS)
 # Called only from compiled code: without a wrapper for Python, these compile much sooner.
 kernel = njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
 

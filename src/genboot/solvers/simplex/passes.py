@@ -1,12 +1,12 @@
 """Passes over a set of rows, written so that the compiler vectorises them."""
 
 import numpy as np
-from numba import njit
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 
 # Sums may be reordered, but infinities keep their meaning.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+kernel = cached_kernel(error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 # Non-negative floats sort as their bits do, and integer minima vectorise where float ones do not.
 NEVER = int(np.array(np.inf).view(np.int64))

@@ -10,9 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 from genboot.solvers.matrices import Gram
 from genboot.solvers.parallel import split
 from genboot.solvers.smooth.calculus import Calculus, Screen
@@ -113,7 +113,7 @@ class CoxCalculus(Calculus):
         return scores + self._penalty.scores() if self._penalty else scores
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_kernel(error_model="numpy")
 def _hessian_parts(layout: _Layout, weights: Array, linear: Array) -> tuple[Array, Array, Array]:
     """By replicate: the loss, each row's expected events, and each event's scaled `mean`."""
     (count, n), p, events = weights.shape, layout.design.shape[1], np.flatnonzero(layout.event)
@@ -130,7 +130,7 @@ def _hessian_parts(layout: _Layout, weights: Array, linear: Array) -> tuple[Arra
     return losses, exposure, means
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_kernel(error_model="numpy")
 def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _RiskSets]:
     """The loss, and its risk sets."""
     design, bounds, (n, p) = layout.design, layout.bounds, layout.design.shape
@@ -178,7 +178,7 @@ def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _
     return loss, _RiskSets(top, risk, weight, hazard, discount, mean)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_kernel(error_model="numpy")
 def _spread(layout: _Layout, sets: _RiskSets, values: Array) -> Array:
     """Each row's risk, times the sum of hazard × `values` (n, q) over the sets that hold it."""
     bounds, (n, q) = layout.bounds, values.shape

@@ -1,0 +1,68 @@
+"""Numba's compiled code, kept on disk where that works. A cache never stops or changes a job.
+
+Numba has no setting for any of this, so its cache's classes are extended.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from genboot import __version__
+
+
+def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`njit` with these options, a cache, and the GIL released."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher: Any = njit(nogil=True, **options)(function)
+        with suppress(RuntimeError, OSError):  # Numba found no folder that it can write to
+            dispatcher._cache = _Cache(function)
+        return dispatcher
+
+    return decorate
+
+
+@cache
+def _stamp() -> tuple[str, str]:
+    """Numba looks only at a kernel's own file, but compiles in what it uses from others."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return __version__, hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, _stamp())
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
+class _Files(IndexDataCacheFile):
+    """What cannot be read counts as absent, and so is written anew.
+
+    Numba writes the index first, so after a failed write it may point at older code. Each entry
+    therefore says what it was compiled for.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, ((_stamp(), key), data))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # a damaged pickle may raise anything
+            label, data = super().load(key)
+            if label == (_stamp(), key):
+                return data
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}

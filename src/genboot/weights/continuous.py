@@ -9,11 +9,11 @@ import math
 from decimal import Context, Decimal, localcontext
 
 import numpy as np
-from numba import njit
 from numba.np.random.generator_core import next_double, next_uint32, next_uint64
 from numpy.random import BitGenerator
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 
 
 def _exponential_edges() -> Array:
@@ -56,7 +56,7 @@ _NORMAL_STEP, _NORMAL_INSIDE, _NORMAL_FLOOR = _tables(
 )
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def exponential(bits: BitGenerator, count: int) -> Array:
     """(count,) float32 draws with mean 1, from 32 bits each."""
     out = np.empty(count, np.float32)
@@ -77,7 +77,7 @@ def exponential(bits: BitGenerator, count: int) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _exponential(bits: BitGenerator) -> float:
     while True:
         word = np.int64(next_uint64(bits) >> 3)
@@ -92,7 +92,7 @@ def _exponential(bits: BitGenerator) -> float:
             return x
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _normal(bits: BitGenerator) -> float:
     while True:
         word = np.int64(next_uint64(bits))
@@ -109,7 +109,7 @@ def _normal(bits: BitGenerator) -> float:
             return x
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def gamma(bits: BitGenerator, shapes: Array, size: int) -> Array:
     """(size, U) draws with these shapes (U,), and scale 1."""
     out = np.zeros((size, len(shapes)))
@@ -124,7 +124,7 @@ def gamma(bits: BitGenerator, shapes: Array, size: int) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _large_gamma(bits: BitGenerator, shape: float) -> float:
     """Marsaglia and Tsang (2000), A simple method for generating gamma variables."""
     d = shape - 1 / 3
@@ -137,7 +137,7 @@ def _large_gamma(bits: BitGenerator, shape: float) -> float:
                 return d * v
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _small_gamma(bits: BitGenerator, shape: float) -> float:
     """Rejection for x to the power of `shape`, from a flat density with an exponential tail."""
     while True:

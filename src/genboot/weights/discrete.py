@@ -8,17 +8,17 @@ the arithmetic, so neither may change.
 import math
 
 import numpy as np
-from numba import njit
 from numba.np.random.generator_core import next_double, next_uint32
 from numpy.random import BitGenerator
 
 from genboot.arrays import Array
+from genboot.kernels import cached_kernel
 
 _LOG_FACTORIALS = np.array([math.log(math.factorial(k)) for k in range(126)])
 _LOG_ROOT_TWO_PI = 0.9189385332046728
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def uniform(bits: BitGenerator, count: int) -> Array:
     """(count,) draws from [0, 1)."""
     out = np.empty(count)
@@ -27,7 +27,7 @@ def uniform(bits: BitGenerator, count: int) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def bernoulli(bits: BitGenerator, chance: float, count: int) -> Array:
     """(count,) booleans, from 24 bits each."""
     out = np.empty(count, np.bool_)
@@ -36,7 +36,7 @@ def bernoulli(bits: BitGenerator, chance: float, count: int) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def integers(bits: BitGenerator, limits: Array) -> Array:
     """A whole number under each limit, which is under 2³¹.
 
@@ -51,7 +51,7 @@ def integers(bits: BitGenerator, limits: Array) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _up_to(bits: BitGenerator, most: int) -> int:
     """A whole number from 0 to `most`, by drawing as many bits as it has until they fit."""
     mask = most
@@ -63,7 +63,7 @@ def _up_to(bits: BitGenerator, most: int) -> int:
             return drawn
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def shuffle(bits: BitGenerator, rows: Array) -> None:
     """Shuffle each row in place. Durstenfeld (1964), Algorithm 235: Random permutation."""
     for row in rows:
@@ -72,7 +72,7 @@ def shuffle(bits: BitGenerator, rows: Array) -> None:
             row[last], row[other] = row[other], row[last]
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def poisson(bits: BitGenerator, means: Array, size: int) -> Array:
     """(size, U) counts with these means (U,)."""
     out, floors = np.zeros((size, len(means)), np.int64), np.exp(-means)
@@ -88,7 +88,7 @@ def poisson(bits: BitGenerator, means: Array, size: int) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _large_poisson(bits: BitGenerator, mean: float) -> int:
     """PTRS: Hörmann (1993), The transformed rejection method for generating Poisson random
     variables."""
@@ -112,7 +112,7 @@ def _large_poisson(bits: BitGenerator, mean: float) -> int:
                 return k
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def binomial(bits: BitGenerator, trials: Array, chance: float, size: int) -> Array:
     """(size, U) successes in these trials (U,), with a chance of at most a half."""
     out, none = np.zeros((size, len(trials)), np.int64), np.exp(trials * math.log1p(-chance))
@@ -125,7 +125,7 @@ def binomial(bits: BitGenerator, trials: Array, chance: float, size: int) -> Arr
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def multinomial(
     bits: BitGenerator, chances: Array, bounds: Array, totals: Array, size: int
 ) -> Array:
@@ -142,7 +142,7 @@ def multinomial(
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _binomial(bits: BitGenerator, n: int, chance: float) -> int:
     """Kachitvichyanukul and Schmeiser (1988), Binomial random variate generation."""
     p = min(chance, 1 - chance)
@@ -153,7 +153,7 @@ def _binomial(bits: BitGenerator, n: int, chance: float) -> int:
     return n - k if chance > 0.5 else k
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _small_binomial(bits: BitGenerator, n: int, p: float, none: float) -> int:
     """BINV: a search upwards from `none`, the chance of no success."""
     q = 1 - p
@@ -167,7 +167,7 @@ def _small_binomial(bits: BitGenerator, n: int, p: float, none: float) -> int:
             mass = (n - k) * p * mass / ((k + 1) * q)
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _large_binomial(bits: BitGenerator, n: int, p: float) -> int:
     """BTPE: rejection from a triangle, two parallelograms and two exponential tails."""
     q, peak = 1 - p, n * p + p
@@ -193,7 +193,7 @@ def _large_binomial(bits: BitGenerator, n: int, p: float) -> int:
             return int(x)
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _under_binomial(v: float, k: int, mode: int, n: int, p: float) -> bool:
     """Whether v is at most the chance of k over the chance of the mode."""
     q, gap = 1 - p, abs(k - mode)
@@ -216,7 +216,7 @@ def _under_binomial(v: float, k: int, mode: int, n: int, p: float) -> bool:
     return math.log(v) <= bound
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def hypergeometric(
     bits: BitGenerator, copies: Array, bounds: Array, counts: Array, size: int
 ) -> Array:
@@ -229,7 +229,7 @@ def hypergeometric(
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def deal(bits: BitGenerator, copies: Array, bounds: Array, count: int) -> Array:
     """(count, U): each unit's copies in each hand, when stratum after stratum is dealt round."""
     out, left, dealt = np.empty((count, len(copies)), np.int64), copies.copy(), 0
@@ -245,7 +245,7 @@ def deal(bits: BitGenerator, copies: Array, bounds: Array, count: int) -> Array:
     return out
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _take(bits: BitGenerator, copies: Array, count: int, out: Array) -> None:
     """Take `count` of the copies or, if that is over half of them, choose those to leave."""
     total = copies.sum()
@@ -257,7 +257,7 @@ def _take(bits: BitGenerator, copies: Array, count: int, out: Array) -> None:
         out[unit] = own - chosen if 2 * count > total else chosen
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _hypergeometric(bits: BitGenerator, own: int, others: int, count: int) -> int:
     total = own + others
     n = min(count, total - count)
@@ -272,7 +272,7 @@ def _hypergeometric(bits: BitGenerator, own: int, others: int, count: int) -> in
     return k if n == count else own - k
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _large_hypergeometric(bits: BitGenerator, few: int, many: int, n: int) -> int:
     """HRUA: Stadlober (1990), The ratio of uniforms approach for generating discrete random
     variates."""
@@ -296,7 +296,7 @@ def _large_hypergeometric(bits: BitGenerator, few: int, many: int, n: int) -> in
                 return int(x)
 
 
-@njit(cache=True, nogil=True)
+@cached_kernel()
 def _log_factorial(k: int) -> float:
     if k < len(_LOG_FACTORIALS):
         return _LOG_FACTORIALS[k]

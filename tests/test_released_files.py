@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import changed_calls
 import numpy as np
 import pytest
 
@@ -39,3 +40,32 @@ def test_a_generator_still_gives_its_saved_answer(name):
     generator = gb.load(SAVED / name, model_for(name))
     groups = np.arange(944) if generator.subgroups is None else generator.subgroups
     np.testing.assert_allclose(generator(groups % 3), EXPECTED[name]["fit"], rtol=1e-3, atol=1e-5)
+
+
+CHANGED = json.loads((SAVED / "changed" / "expected.json").read_text("utf-8"))
+
+
+@pytest.mark.filterwarnings("ignore::genboot.errors.GenbootWarning")
+@pytest.mark.parametrize("name", CHANGED)
+def test_a_call_that_now_gives_another_model_continues_the_saved_one(name, tmp_path):
+    expected = CHANGED[name]
+    result = gb.load(SAVED / "changed" / name, changed_calls.model_for(name))
+    assert list(result.estimate.index) == expected["terms"]
+    np.testing.assert_array_equal(result.estimate, expected["estimate"])
+    np.testing.assert_allclose(result.standard_error, expected["standard_error"], rtol=1e-9)
+    result.save(tmp_path / "again")
+    longer = gb.load(tmp_path / "again", changed_calls.model_for(name)).extend(20)
+    error = np.abs(longer.draws[-1] - expected["last_of_60"]) / expected["standard_error"]
+    assert error.max() < 2e-3
+
+
+@pytest.mark.filterwarnings("ignore::genboot.errors.GenbootWarning")
+@pytest.mark.parametrize("name", [name for name in CHANGED if "generated" in CHANGED[name]])
+def test_so_does_its_generator(name):
+    model, expected = changed_calls.model_for(name), CHANGED[name]
+    weights = gb.load(SAVED / "changed" / name, model).weights([0])[0]
+    generator = gb.load(SAVED / "changed" / f"{name}-generator", model)
+    for _ in range(2):
+        error = np.abs(generator(weights) - expected["generated"]) / expected["standard_error"]
+        assert error.max() < 0.05
+        generator.train(50)

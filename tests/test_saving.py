@@ -117,3 +117,17 @@ def test_a_result_under_another_lam_is_refused(tmp_path):
     assert len(gb.load(tmp_path / "r", model).extend(5).draws) == 25
     with pytest.raises(gb.GenbootError, match="another model"):
         gb.load(tmp_path / "r", model.replace(lam=0.5))
+
+
+def test_a_file_opens_where_logarithms_differ_in_their_last_bit(tmp_path, monkeypatch):
+    from genboot.model.formula import functions
+
+    votes = gb.datasets.load("anes96")
+    model = gb.Model("age ~ log(income)", votes)
+    gb.bootstrap(model, 40, rng=1).save(tmp_path / "boot")
+    monkeypatch.setitem(functions.FUNCTIONS, "log", lambda x: np.nextafter(np.log(x), np.inf))
+    elsewhere = gb.Model("age ~ log(income)", votes)
+    assert not np.array_equal(elsewhere.design(), model.design())
+    assert gb.load(tmp_path / "boot", elsewhere).extend(10).n_resamples == 50
+    with pytest.raises(gb.GenbootError, match="fingerprints differ"):
+        gb.load(tmp_path / "boot", gb.Model("age ~ sqrt(income)", votes))

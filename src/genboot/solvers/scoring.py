@@ -135,7 +135,7 @@ class RowScorer:
 
     def _from_moments(self, coefficients: Array, held: Array, rows: Array) -> Array:
         """Squared errors as quadratic forms, whose cost does not grow with rows × λ."""
-        # Columns are measured from their means and responses from the last fit, or they would cancel.
+        # Uncentred columns and responses would cancel.
         design, y = self.design[rows], self.response[rows] - self.offset[rows]
         means, sums = design.mean(axis=0), np.empty(coefficients.shape[:2])
         columns = np.column_stack([design - means, np.ones((len(rows), 2))])

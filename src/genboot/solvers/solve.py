@@ -46,8 +46,9 @@ def solve(model: Model, weights: Any = None, lam: Any = None, eta: Any = None) -
             fits = np.where((etas == value)[..., None], part, fits)
     if (failed := ~np.isfinite(fits).all(axis=tuple(range(fits.ndim - 1)))).any():
         warn(
-            f"{'The data' if weights is None else 'Some weights'} give no finite estimate of {listed(np.array(model.terms)[failed])}: NaN where "
-            "a term is not identified or the fit did not converge, ±inf where it diverges."
+            f"{'The data' if weights is None else 'Some weights'} give no finite estimate of "
+            f"{listed(np.array(model.terms)[failed])}: NaN where a term is not identified or the "
+            "fit did not converge, ±inf where it diverges."
         )
     return fits
 

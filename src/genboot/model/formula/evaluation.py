@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from genboot.model.formula import functions
 from genboot.model.formula.expression import Expression, function_name
 from genboot.model.formula.functions import Factor
 
-Value = pd.Series | pd.DataFrame | Factor
+Value: TypeAlias = pd.Series | pd.DataFrame | Factor
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -164,14 +164,15 @@ class Evaluation:
         options = {str(option.arg): self._plain(option.value) for option in call.keywords}
         receiver = None if owner is None else self._plain(owner)
         if self._has_rows(receiver):
-            function, arguments = partial(_method, name), [receiver, *arguments]
+            function: Any = partial(_method, name)
+            arguments = [receiver, *arguments]
         else:
             function = self._value(call.func) if owner is None else getattr(receiver, name)
         if getattr(function, "__is_stateful_transform__", False):
             options["_state"] = self.learned.states.setdefault(call, {})
         if name in functions.WIDTHS:
             count = arguments[1] if arguments[1:] else options.get(functions.WIDTHS[name])
-            self._check_width(count or np.size(options.get("knots")))
+            self._check_width(count or np.size(options.get("knots", 0)))
         self.learned.reads_other_rows |= name in functions.READ_OTHER_ROWS
         if name not in functions.SEE_MISSING:
             return self._on_complete_rows(function, arguments, options)

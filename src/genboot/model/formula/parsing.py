@@ -83,7 +83,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
     rest = [name for name in available if name not in taken] if "." in words else []
     context = {"__formulaic_variables_available__": [key_of(Expression.column(n)) for n in rest]}
     try:
-        right: Any = Formula(text, _context=context, _ordering="none").rhs  # type: ignore[attr-defined]
+        right: Any = Formula(text, _context=context, _ordering="none").rhs
     except (FormulaicError, AttributeError, ValueError) as error:
         reason = _named(error, variables).split("\n\n")[0].rstrip(".")
         raise GenbootError(
@@ -95,7 +95,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
     tree = DefaultFormulaParser().get_ast(text)
     _refuse_idle_operators(tree, context, variables)
 
-    terms, roles = [], dict[str | None, list[Expression]](offset=[], strata=[])
+    terms, roles = [], dict[Any, list[Expression]](offset=[], strata=[])
     for term in right:
         own = [variables[factor.expr] for factor in term.factors if factor.expr in variables]
         special = [variable for variable in own if variable.function in roles]

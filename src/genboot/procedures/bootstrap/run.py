@@ -29,9 +29,8 @@ from genboot.solvers.parallel import block_size, split
 from genboot.weights.sampler import Stream, as_seed
 
 _DEFAULT_RESAMPLES = 9999
-_PILOT = (
-    512  # two failures among these show a rate of 1%, where limits go infinite, 96% of the time
-)
+# Two failures among these show a rate of 1%, where limits go infinite, 96% of the time.
+_PILOT = 512
 
 
 def bootstrap(
@@ -132,9 +131,7 @@ def _often_fails(exact: ExactSolver, demand: Demand, fit: Fit, names: list[str])
     solver = exact.for_resampling(sampler, grid, OUTER_TOLERANCE)
     for block in split(range(_PILOT), block_size(len(exact.model.rows), 2**16)):
         solutions = solver.solve(sampler.units.expand(sampler.outer(block)), grid)
-        n_failed += np.count_nonzero(
-            ~np.isfinite(terms.draws(solutions, None)[:, judged]).all(axis=1)
-        )
+        n_failed += int((~np.isfinite(terms.draws(solutions, None)[:, judged])).any(axis=1).sum())
         if n_failed > 1:
             return True
     return False

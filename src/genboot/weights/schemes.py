@@ -190,7 +190,10 @@ class MovingBlock(Scheme):
 
     def check(self, units: Units) -> None:
         if units.stratified or units.repeated:
-            raise GenbootError("Moving blocks do not work with resample_within or frequencies.")
+            raise GenbootError(
+                "Moving blocks do not work with resample_within, frequencies or binomial counts. "
+                "For a series of counts, pass cluster= with each row's time."
+            )
         if self.length is not None and 2 * self.length > units.count:
             raise GenbootError(
                 f"Blocks of {self.length} need a series at least twice as long, not {units.count}."

@@ -95,7 +95,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
     tree = DefaultFormulaParser().get_ast(text)
     _refuse_idle_operators(tree, context, variables)
 
-    terms, roles = [], dict[Any, list[Expression]](offset=[], strata=[])
+    terms, roles = [], dict[str, list[Expression]](offset=[], strata=[])
     for term in right:
         own = [variables[factor.expr] for factor in term.factors if factor.expr in variables]
         special = [variable for variable in own if variable.function in roles]
@@ -104,7 +104,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
         if str(term.factors[0].expr) in left and len(term.factors) == 1:
             raise GenbootError(f"The response {own[0].name!r} is among the terms. Leave it out.")
         if special:
-            roles[special[0].function] += special[0].arguments()
+            roles[str(special[0].function)] += special[0].arguments()
         else:
             terms.append(term)
     used = {f.expr: variables[f.expr] for t in terms for f in t.factors if f.expr in variables}

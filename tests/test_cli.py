@@ -147,6 +147,7 @@ def test_awkward_names_stay_text_everywhere(frame, tmp_path):
 def test_failed_replicates_reach_standard_error_json_and_the_report(tmp_path):
     report = tmp_path / "report.html"
     options = ("--family", "binomial", "--resamples", 400, "--seed", 1, "--report", report)
+    options += ("--weights", "multinomial")
     result = genboot("bootstrap", ANES, "vote ~ C(educ)", *options, "--format", "json")
     last = json.loads(result.stdout, parse_constant=pytest.fail)["table"][-1]
     assert last["upper"] == "Infinity"

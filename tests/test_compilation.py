@@ -39,7 +39,7 @@ def double_bootstrap(n):
 
 
 def ridge(n):
-    model = model_of("poisson", n, penalty="ridge", lam=0.1)
+    model = model_of("gamma", n, penalty="ridge", lam=0.1)
     assert_draws_exact(gb.bootstrap(model, 20, rng=0), model, count=20)
 
 

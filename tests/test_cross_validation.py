@@ -256,7 +256,7 @@ def test_a_fold_that_diverges_gives_an_infinite_error_and_a_warning():
 def test_resamples_that_lose_a_term_are_counted():
     x, y = simulate()
     x[:, 5] = np.arange(120) < 3
-    with pytest.warns(gb.GenbootWarning, match=r"of 50 resamples.*dirichlet"):
+    with pytest.warns(gb.GenbootWarning, match=r"of 50 resamples.*mammen"):
         cv = gb.cross_validate(gb.Model.from_arrays(x, y), None, LABELS, 50, rng=0)
     assert np.isfinite(cv.draws).all()
 

@@ -141,4 +141,4 @@ def test_auto_does_not_hide_failures_too_rare_for_the_audit(rare):
 def test_a_forced_generator_warns_of_failures_that_it_hides():
     model = gb.Model("y ~ x + group", with_rare_level())
     with pytest.warns(gb.GenbootWarning, match="had no estimate"):
-        gb.bootstrap(model, 100, method="generator", rng=0)
+        gb.bootstrap(model, 100, weights="multinomial", method="generator", rng=0)

@@ -187,7 +187,8 @@ def test_bca_does_not_shrink_onto_a_bound(bounded):
 
 def test_a_bound_that_is_never_reached_leaves_bca_alone():
     boot = gb.bootstrap(model_of("binomial", 60, 3), 2000, rng=1)
-    assert not boot.apply(lambda theta: np.exp(3 * theta))._bounded.at_bound.any()
+    limits = boot.apply(lambda theta: np.exp(3 * theta)).conf_int()
+    np.testing.assert_allclose(np.log(limits) / 3, boot.conf_int(), atol=0.3)
 
 
 def test_a_function_has_no_default_null(tmp_path):

@@ -1,5 +1,7 @@
 """No result depends on a column's origin or units, or on another row's size."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,8 +87,20 @@ def test_columns_that_repeat_a_distant_one_are_still_dropped():
         assert gb.Model("y ~ .", data).dropped == ("length", "same", "rounded")
 
 
-@pytest.mark.parametrize("size", [999999, 1e12])
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "huber", "lad", "cox"])
+def test_a_cox_row_too_extreme_for_float64_is_refused():
+    X, y = regression("cox", 200, 2)
+    X[0, 0], y[0] = 1e12, (1e-6, 1)
+    with pytest.raises(gb.GenbootError, match="extreme values"):
+        gb.solve(gb.Model.from_arrays(X, y, "cox"))
+
+
+@pytest.mark.parametrize(
+    ("family", "size"),
+    [
+        *product(["gaussian", "binomial", "poisson", "huber", "lad"], [999999, 1e12]),
+        ("cox", 999999),
+    ],
+)
 def test_replicates_without_an_extreme_row_are_those_of_the_rest(family, size):
     X, y = regression(family, 200, 2)
     X[0, 0] = size

@@ -51,7 +51,9 @@ def test_bootstrap_matches_within_monte_carlo_error(reference, name):
     case, data = reference(name)
     expected = case["bootstrap"]
     with quietly():
-        result = gb.bootstrap(model_for(case, data), 4 * expected["n_resamples"], rng=1)
+        result = gb.bootstrap(
+            model_for(case, data), 4 * expected["n_resamples"], weights="multinomial", rng=1
+        )
     # Five joint Monte Carlo errors, as there are 300 comparisons and the errors are estimates too.
     # This is in units of R's error; ours is half that, from four times the draws.
     allowance = 5 * np.sqrt(1 + 1 / 4)

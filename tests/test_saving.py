@@ -128,6 +128,6 @@ def test_a_file_opens_where_logarithms_differ_in_their_last_bit(tmp_path, monkey
     monkeypatch.setitem(functions.FUNCTIONS, "log", lambda x: np.nextafter(np.log(x), np.inf))
     elsewhere = gb.Model("age ~ log(income)", votes)
     assert not np.array_equal(elsewhere.design(), model.design())
-    assert gb.load(tmp_path / "boot", elsewhere).extend(10).n_resamples == 50
+    assert len(gb.load(tmp_path / "boot", elsewhere).extend(10).draws) == 50
     with pytest.raises(gb.GenbootError, match="fingerprints differ"):
         gb.load(tmp_path / "boot", gb.Model("age ~ sqrt(income)", votes))

@@ -141,12 +141,14 @@ def test_a_lost_level_is_nan_and_a_separated_one_infinite():
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson", "cox"])
-def test_separation_in_the_full_data_is_refused(family):
+def test_separation_in_the_full_data_costs_only_its_term(family):
     data = with_rare_level().assign(time=np.arange(200.0, 0, -1) % 37)
     data.loc[0, "event"] = 0
     formula = ("time + " if family == "cox" else "") + "event ~ x + group"
-    with pytest.raises(gb.GenbootError, match=r"separation.*estimate of 'group\[T.c\]' is"):
-        gb.solve(gb.Model(formula, data, family))
+    with pytest.warns(gb.GenbootWarning, match=r"no finite estimate of 'group\[T.c\]'"):
+        fit = gb.solve(gb.Model(formula, data, family))
+    rest = gb.solve(gb.Model(formula, data[data.group != "c"], family))
+    np.testing.assert_allclose(fit, [*rest, -np.inf], atol=1e-6)
 
 
 def test_complete_separation_is_refused():
@@ -158,7 +160,9 @@ def test_complete_separation_is_refused():
 def test_separation_is_found_just_where_the_outcomes_do_not_overlap():
     X, y = regression("binomial", n=14, p=1, seed=3)
     with quietly():
-        result = gb.bootstrap(gb.Model.from_arrays(X, y, "binomial"), 2000, rng=0)
+        result = gb.bootstrap(
+            gb.Model.from_arrays(X, y, "binomial"), 2000, weights="multinomial", rng=0
+        )
     x = np.where(result.weights(range(2000)) > 0, X[:, 0], np.nan)
     lowest, highest = (
         [bound.reduce(x[:, y == k], axis=1) for k in (0, 1)] for bound in (np.fmin, np.fmax)

@@ -102,7 +102,7 @@ def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n
         if custom:
             model = gb.Model.from_loss(complementary_log_log, {"x": X, "y": y}, np.zeros(3))
         with pytest.warns(gb.GenbootWarning):
-            result = gb.bootstrap(model, 100, rng=0)
+            result = gb.bootstrap(model, 100, weights="multinomial", rng=0)
         lacks_non_events = result.weights(range(100))[:, 0] == 0
         assert not np.isfinite(result.draws[lacks_non_events, 1]).any()
 

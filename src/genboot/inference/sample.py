@@ -102,10 +102,12 @@ class Sample:
         ends = np.array([[self.quantile(abs(end - p)) for p in (0, 0.1, 0.2)] for end in (0, 1)])
         with np.errstate(invalid="ignore"):
             steps = np.abs(np.diff(ends, axis=1))
-            beyond = [[-1], [1]] * (self.reached - ends[:, 0])
-            low, high = (steps[:, 0] <= 2 * steps[:, 1]) & (
-                beyond <= steps[:, 0] / 10 + self.resolution
+            # A bound that is only approached, as exp approaches 0, lies beyond every draw.
+            seen = np.array(
+                [np.fmin(ends[0, 0], self.estimate), np.fmax(ends[1, 0], self.estimate)]
             )
+            attained = [[-1], [1]] * (self.reached - seen) <= 1e-12 * np.abs(seen)
+            low, high = (steps[:, 0] <= 2 * steps[:, 1]) & attained
         return high * 1.0 - low
 
     @cached_property

@@ -63,7 +63,7 @@ def independent_columns(
     if keep.all() and np.abs(np.linalg.inv(factor)).sum(axis=0).max() < 1 / _ROUNDING:
         return keep
     stored, present = design if raw is None else raw, weights > 0
-    own = [distance_from_origin(column[present]) for column in stored.T]
+    own = np.array([distance_from_origin(column[present]) for column in stored.T])
     distances = np.maximum(own, 1 if distances is None else distances)
     basis, recipes = np.zeros((2, *factor.shape))  # basis = factor @ recipes
     for j, (column, recipe) in enumerate(zip(factor.T, np.eye(len(factor)), strict=True)):
@@ -71,7 +71,7 @@ def independent_columns(
             along = column @ basis
             column, recipe = column - basis @ along, recipe - recipes @ along
         length = np.linalg.norm(column)
-        tolerance = _TOLERANCE / distances[np.abs(recipe) > 0.1].max()
+        tolerance = _TOLERANCE / distances[np.abs(recipe) * own[j] > 0.1 * own].max()
         keep[j] = length > max(tolerance, _ROUNDING * np.abs(recipe).sum())
         if keep[j]:
             basis[:, j], recipes[:, j] = column / length, recipe / length

@@ -18,7 +18,8 @@ from typer.testing import CliRunner
 import genboot as gb
 from genboot.cli.app import app
 from genboot.cli.options import DataOptions
-from genboot.cli.reading.files import Dialect, read_table
+from genboot.cli.reading.files import read_table
+from genboot.cli.reading.layout import Dialect
 from genboot.cli.reading.uses import Uses
 from genboot.errors import GenbootError, GenbootWarning
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from genboot.cli.reading.files import Dialect, read_table
+from genboot.cli.reading.files import read_table
+from genboot.cli.reading.layout import Dialect
 from genboot.cli.reading.uses import Uses
 from genboot.errors import GenbootError, GenbootWarning
 from genboot.model.columns import checked_columns
@@ -72,6 +73,9 @@ SAME = {
     "title": "Survey of score, by visits; draft\n\n" + TEXT,
     "export details": "Exported,2024-01-01\nOutcome,score\n,,,,\n" + TEXT,
     "group names": "Results,Results,Results,Place,Other\n" + TEXT,
+    "title on two lines": '"Survey,\n""draft"""\n' + TEXT,
+    "quoted words in a title": '"Pay" survey\n' + TEXT.replace("True\n", "True\n,,\n"),
+    "end-of-file mark": TEXT + "\x1a",
     "sep line": "sep=;\n" + SEMICOLONS,
     "header in capitals": HEADER.upper() + "\n" + BODY,
     "decomposed accents": TEXT.replace("é", "e\u0301").replace("Î", "I\u0302", 1),
@@ -153,6 +157,17 @@ def test_binary_formats_and_standard_input(read, monkeypatch):
     assert_clean(read(gzip.compress(TEXT.encode()), "data.csv.gz"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
     assert_clean(checked_columns(read_table("-", Uses("score ~ ."), Dialect()), CLEAN))
+
+
+def test_the_last_row_keeps_a_cell_of_two_lines_whole(read):
+    frame = read('y,g\n1,a\n2,"b\nc"\nA note\n', names=["y", "g"], last_row=3)
+    assert frame["g"].tolist() == ["a", "b c"]
+
+
+def test_a_header_row_beyond_the_file_is_refused(read):
+    for content, file in (TEXT, "data.csv"), (workbook(Data=CLEAN), "data.xlsx"):
+        with pytest.raises(GenbootError, match="--header-row"):
+            read(content, file, header_row=50)
 
 
 def test_two_sheets_that_fit_need_a_choice(read):

@@ -112,7 +112,8 @@ class DataOptions:
 
     def model(self, family: Any = "gaussian", folds: str | None = None, **keywords: Any) -> "Model":
         """Read the file, with any column of `folds`, and make the model. `keywords` go to it."""
-        from genboot.cli.reading.files import Dialect, read_table
+        from genboot.cli.reading.files import read_table
+        from genboot.cli.reading.layout import Dialect
         from genboot.cli.reading.uses import Uses
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")

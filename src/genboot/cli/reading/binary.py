@@ -6,24 +6,20 @@ import io
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 from pandas.api import types
 
-from genboot.cli.reading.layout import TEXT, Grid
+from genboot.cli.reading.layout import TEXT, Dialect, Grid
 
-READSTAT = {
-    ".dta": "read_dta",
-    ".sav": "read_sav",
-    ".zsav": "read_sav",
-    ".por": "read_por",
-    ".sas7bdat": "read_sas7bdat",
-    ".xpt": "read_xport",
-}
+READSTAT = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por"}
+READSTAT |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
+# As NumPy's types, long integers beside a missing value would become floats.
+_NULLABLE = {pa.from_numpy_dtype(kind): pd.Int64Dtype() for kind in "bhiqBHI"}
+_NULLABLE[pa.uint64()] = pd.UInt64Dtype()
 
 
-def parquet_grid(data: bytes, last_row: int | None) -> Grid:
+def parquet_grid(data: bytes, dialect: Dialect) -> Grid:
     """Read Parquet. Only an ordered dictionary or a pandas categorical declares an order."""
-    import pyarrow.parquet
-
     table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
     declared = {
         column["field_name"]
@@ -35,20 +31,23 @@ def parquet_grid(data: bytes, last_row: int | None) -> Grid:
         for field in table.schema
         if pa.types.is_dictionary(field.type) and not (field.type.ordered or field.name in declared)
     ]
-    # As NumPy's types, integers beside a missing value would become floats.
-    frame = table.to_pandas(types_mapper=_nullable)
+    frame = table.to_pandas(types_mapper=_NULLABLE.get)
     if named := [name for name in frame.index.names if name and name not in frame.columns]:
         frame = frame.reset_index(named)
-    return Grid(*_numbered(frame.astype(dict.fromkeys(factors, object)), last_row), ",", factors)
+    return Grid(
+        *_numbered(frame.astype(dict.fromkeys(factors, object)), dialect.last_row), ",", factors
+    )
 
 
-def readstat_grid(data: bytes, suffix: str, encoding: str, last_row: int | None) -> Grid:
+def readstat_grid(data: bytes, suffix: str, dialect: Dialect) -> Grid:
     """Read Stata, SPSS or SAS. The codes that the file declares missing arrive as NaN."""
     import pyreadstat
 
     # These files state their encoding, so only the user's own choice overrules it.
-    options = {} if encoding == "utf-8" or suffix == ".por" else {"encoding": encoding}
-    read = getattr(pyreadstat, READSTAT[suffix])
+    options = (
+        {} if dialect.encoding == "utf-8" or suffix == ".por" else {"encoding": dialect.encoding}
+    )
+    read = getattr(pyreadstat, f"read_{READSTAT[suffix]}")
     frame, about = read(io.BytesIO(data), dates_as_pandas_datetime=True, **options)
     for name, column in frame.items():
         if types.infer_dtype(column) not in ("integer", "floating"):
@@ -59,13 +58,7 @@ def readstat_grid(data: bytes, suffix: str, encoding: str, last_row: int | None)
         elif stored != "double" or suffix != ".dta":  # SPSS and SAS have no type for integers.
             with contextlib.suppress(TypeError, OverflowError), np.errstate(invalid="ignore"):
                 frame[name] = column.astype("Int64")
-    return Grid(*_numbered(frame, last_row), ",", value_labels=about.variable_value_labels)
-
-
-def _nullable(kind: pa.DataType) -> pd.api.extensions.ExtensionDtype | None:
-    if kind == pa.uint64():
-        return pd.UInt64Dtype()
-    return pd.Int64Dtype() if pa.types.is_integer(kind) else None
+    return Grid(*_numbered(frame, dialect.last_row), ",", value_labels=about.variable_value_labels)
 
 
 def _numbered(frame: pd.DataFrame, last_row: int | None) -> tuple[list[str], pd.DataFrame]:

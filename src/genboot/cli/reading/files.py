@@ -4,8 +4,7 @@ import gzip
 import io
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +13,14 @@ import pandas as pd
 from genboot.cli.reading.binary import READSTAT, parquet_grid, readstat_grid
 from genboot.cli.reading.cells import CellReader
 from genboot.cli.reading.codes import with_value_labels, without_missing
-from genboot.cli.reading.layout import TEXT, Grid, delimited_grid, name_key, workbook_grid
+from genboot.cli.reading.delimited import delimited_grid
+from genboot.cli.reading.layout import TEXT, Dialect, Grid, name_key
 from genboot.cli.reading.uses import Uses
+from genboot.cli.reading.workbooks import workbook_grid
 from genboot.errors import GenbootError, unknown_name
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TOTAL_LABELS = {"total", "totals", "grand total", "sum", "mean", "average"}
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user says about a file. Whatever is None is worked out from the file."""
-
-    encoding: str = "utf-8"
-    separator: str | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    header_row: int | None = None
-    last_row: int | None = None
-    missing: Sequence[str] = ()
-    categorical: Sequence[str] = ()
 
 
 def read_table(source: str, uses: Uses, dialect: Dialect) -> pd.DataFrame:
@@ -46,9 +33,12 @@ def read_table(source: str, uses: Uses, dialect: Dialect) -> pd.DataFrame:
     grid = _grid(source, names, dialect)
     cells = _without_empty_rows(grid.cells)
     if cells.empty:
-        raise GenbootError(f"{_described(source)} has no rows of data below its header.")
-    reader = CellReader(dialect.missing, dialect.decimal, grid)
-    positions = _positions(grid.header, names, uses.read)
+        raise GenbootError(
+            f"{_described(source)} has no rows of data below its header. Check the file, and any "
+            "--header-row or --last-row."
+        )
+    reader = CellReader(dialect, grid)
+    positions = _positions(grid.header, names, uses)
     read, values = set(uses.read([*positions])), uses.values([*positions])
     responses = uses.responses() if grid.value_labels else []
     columns = {}
@@ -56,19 +46,20 @@ def read_table(source: str, uses: Uses, dialect: Dialect) -> pd.DataFrame:
         column = columns[name] = cells.iloc[:, position].rename(name)
         if name not in read:
             continue
-        title, is_factor = grid.header[position], name in dialect.categorical
-        if column.dtype != TEXT:
-            column = without_missing(column, dialect.missing)
-        elif is_factor or title in grid.factors or name not in values:
-            column = reader.labels(column.str.strip(), verbatim=is_factor)
+        title = grid.header[position]
+        is_factor = name in dialect.categorical or title in grid.factors
+        if column.dtype == TEXT:
+            is_value = name in values and not is_factor
+            column = reader.read(column.str.strip(), is_value, not is_value or name in uses.groups)
         else:
-            column = reader.values(column.str.strip(), is_group=name in uses.groups)
+            column = without_missing(column, dialect.missing)
         if title in grid.value_labels and name not in uses.amounts:
             labels = grid.value_labels[title]
             column = with_value_labels(column, labels, dialect.missing, name in responses)
-        is_factor |= title in grid.factors and column.dtype != TEXT
-        if is_factor and column.dtype != "category":
-            column = column.astype(object).astype("category")
+        if name in dialect.categorical or (is_factor and column.dtype != TEXT):
+            column = (
+                column if column.dtype == "category" else column.astype(object).astype("category")
+            )
         columns[name] = column
     frame = pd.DataFrame(columns, index=cells.index, copy=False)
     if dialect.last_row is None and (cells.dtypes == TEXT).all():
@@ -79,20 +70,17 @@ def read_table(source: str, uses: Uses, dialect: Dialect) -> pd.DataFrame:
 def _grid(source: str, names: Collection[str], dialect: Dialect) -> Grid:
     data = sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
     if not data or data.isspace():
-        raise GenbootError(f"{_described(source)} is empty.")
+        raise GenbootError(f"{_described(source)} is empty. Check that the data were saved.")
     suffix = Path(source).suffix.lower()
-    rows = dialect.header_row, dialect.last_row
     try:
         if suffix in _WORKBOOKS:
-            return workbook_grid(data, names, dialect.sheet, *rows)
+            return workbook_grid(data, names, dialect)
         if suffix in (".parquet", ".pq"):
-            return parquet_grid(data, dialect.last_row)
+            return parquet_grid(data, dialect)
         if suffix in READSTAT:
-            return readstat_grid(data, suffix, dialect.encoding, dialect.last_row)
-        text = _decoded(
-            gzip.decompress(data) if suffix == ".gz" else data, source, dialect.encoding
-        )
-        return delimited_grid(text, names, dialect.separator, *rows)
+            return readstat_grid(data, suffix, dialect)
+        data = gzip.decompress(data) if suffix == ".gz" else data
+        return delimited_grid(_decoded(data, source, dialect.encoding), names, dialect)
     except (GenbootError, MemoryError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
@@ -104,16 +92,13 @@ def _grid(source: str, names: Collection[str], dialect: Dialect) -> Grid:
 
 def _decoded(data: bytes, source: str, encoding: str) -> str:
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except LookupError:
-        raise GenbootError(f"--encoding {encoding!r} is not the name of an encoding.") from None
-    except UnicodeError:
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
+    except (LookupError, UnicodeError):
         raise GenbootError(
             f"{_described(source)} is not {encoding} text. Name its encoding: --encoding cp1252 "
             "for a Western European or American Windows file, or --encoding utf-16 for Excel's "
             '"Unicode text". Files that are not text need their usual extension.'
         ) from None
-    return text.removeprefix("\ufeff")
 
 
 def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
@@ -127,9 +112,7 @@ def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.drop(empty)
 
 
-def _positions(
-    header: list[str], names: Collection[str], more: Callable[[list[str]], list[str]]
-) -> dict[str, int]:
+def _positions(header: list[str], names: Collection[str], uses: Uses) -> dict[str, int]:
     """Where each wanted column is, in the file's order."""
     header = [" ".join(title.split()) for title in header]
     alike = defaultdict(list)
@@ -150,7 +133,7 @@ def _positions(
     positions = {name: position_of(name) for name in names}
     respelled = {position: name for name, position in positions.items()}
     titles = [respelled.get(position, title) for position, title in enumerate(header) if title]
-    positions |= {name: position_of(name) for name in more(titles)}
+    positions |= {name: position_of(name) for name in uses.read(titles)}
     return dict(sorted(positions.items(), key=lambda item: item[1]))
 
 

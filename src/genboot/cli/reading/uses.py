@@ -36,8 +36,4 @@ class Uses:
     def responses(self) -> list[str]:
         """The columns on the formula's left, unless it compares them with text."""
         left = re.split(r"~(?=(?:[^`]*`[^`]*`)*[^`]*$)", self.formula)[0]
-        return (
-            []
-            if re.search("==|!=", left) and re.search("['\"]", left)
-            else columns_named(f"{left}~ 1", [])
-        )
+        return [] if re.search(r"""[=!]=\s*['"]""", left) else columns_named(f"{left}~ 1", [])

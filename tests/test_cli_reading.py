@@ -211,3 +211,7 @@ def test_long_identifiers_and_doubles_keep_every_digit(tmp_path):
     frame = read_table(str(tmp_path / "a"), Uses("x ~ C(id)"), Dialect())
     np.testing.assert_array_equal(frame["x"], values)
     assert frame["id"].nunique() == 50
+
+
+def test_lines_that_start_with_a_space_keep_their_quoted_cells(read):
+    assert read(' g,y\n "a, b",1\n "c",2\n', names=["y", "g"])["g"].tolist() == ["a, b", "c"]

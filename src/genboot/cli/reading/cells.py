@@ -32,8 +32,8 @@ class CellReader:
     def read(self, cells: pd.Series, is_value: bool, is_label: bool) -> pd.Series:
         """Convert a column that is used as values, as labels or as both."""
         missing, verbatim = self.dialect.missing, cells.name in self.dialect.categorical
-        present = cells.mask(cells.isin([*([""] if verbatim else _MISSING), *missing]))
-        typed = present if verbatim else present.mask(present.isin(_MISSING_AMONG_NUMBERS))
+        present = _blanked(cells, [*([""] if verbatim else _MISSING), *missing])
+        typed = present if verbatim else _blanked(present, _MISSING_AMONG_NUMBERS)
         numbers = _parsed(typed) if verbatim else self._numbers(typed, ask=is_value)
         if numbers is not None and is_label:
             return self._labels(typed, numbers, is_value)
@@ -142,6 +142,11 @@ class CellReader:
             for mark in ".,"
             if _shows_mark(cells, mark).any() and _match(cells, _number(mark)).mean() > 0.5
         }
+
+
+def _blanked(cells: pd.Series, spellings: list[str]) -> pd.Series:
+    found = cells.isin(spellings)
+    return cells.mask(found) if found.any() else cells  # mask always copies the column.
 
 
 def _parsed(cells: pd.Series) -> pd.Series | None:

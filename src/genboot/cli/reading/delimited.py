@@ -1,27 +1,28 @@
 """Delimited text. Every cell stays text."""
 
-import contextlib
 import csv
+import io
 import re
 from collections.abc import Collection
 from itertools import islice
 from statistics import mode
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow
 
-from genboot.cli.reading.layout import ROWS_SEARCHED, TEXT, Dialect, Grid, filled, find_header
+from genboot.cli.reading.layout import ROWS_SEARCHED, Dialect, Grid, filled, find_header
 from genboot.errors import GenbootError, warn
 
 
 def delimited_grid(text: str, names: Collection[str], dialect: Dialect) -> Grid:
     """Split text at the separator, and below the row, that best yield the columns `names`."""
-    if re.search(r'\\"\w', text):  # R's write.table escapes quotation marks.
+    # R's write.table escapes quotation marks with a backslash.
+    if "\\" in text and re.search(r'\\"\w', text):
         text = text.replace('\\"', '""')
-    lines = text.rstrip("\n\x1a ").split("\n")
-    top = lines[: ROWS_SEARCHED + (dialect.header_row or 0)]
+    top = text[:2_000_000].split("\n")[: ROWS_SEARCHED + (dialect.header_row or 0)]
     tops = {s: list(_rows(top, s)) for s in dialect.separator or ",;\t| "}
     headers = {s: find_header(rows, names, dialect.header_row) for s, rows in tops.items()}
 
@@ -38,11 +39,11 @@ def delimited_grid(text: str, names: Collection[str], dialect: Dialect) -> Grid:
     # The rows and the header may differ by trailing separators.
     named = max((i for i, name in enumerate(header, 1) if name.strip()), default=1)
     width = max(named, mode([len(row) for row in below if filled(row)] or [0]))
-    reader = _rows(lines, separator)
+    reader = _rows(top, separator)
     list(islice(reader, skip))  # A quoted title or name may take several lines.
-    body = lines[reader.line_num :]
-    cells = _cells(body, separator, width, range(skip + 1, (dialect.last_row or len(lines)) + 1))
-    if width == len(header) + 1 and _has_row_names(cells, body[0].startswith('"')):
+    text = text.split("\n", reader.line_num)[-1] if reader.line_num < len(top) else ""
+    cells = _cells(text or "\n", separator, width, skip, dialect.last_row)
+    if width == len(header) + 1 and _has_row_names(cells, text.startswith('"')):
         header = ["", *header]
     for _, extra in cells.iloc[:, len(header) :].items():
         if (stray := extra.str.strip() != "").any():
@@ -56,35 +57,51 @@ def _rows(lines: list[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _cells(lines: list[str], separator: str, width: int, numbers: range) -> pd.DataFrame:
-    columns, body = list(map(str, range(width))), lines[: len(numbers)]
-    text = "\n".join(body)
-    # Arrow is fast, but it overlooks an unclosed quote, and keeps the padding before a quote.
-    if separator != " " and f'{separator} "' not in text and "".join(body[-1:]).count('"') % 2 == 0:
-        with contextlib.suppress(pa.ArrowInvalid):
-            table = arrow.read_csv(
-                pa.BufferReader(text.encode()),
-                arrow.ReadOptions(column_names=columns, block_size=1 << 24),
-                arrow.ParseOptions(
-                    delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
-                ),
-                arrow.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
-            )
-            if len(table) == len(body):
-                return table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(numbers[: len(body)])
-    rows, number = {}, numbers.start - 1
+def _cells(text: str, separator: str, width: int, skip: int, last_row: int | None) -> pd.DataFrame:
+    # Arrow knows nothing of runs of spaces, or of padding before a quote.
+    if separator == " " or ('"' in text and (f'{separator} "' in text or text[0] == " ")):
+        text = _rewritten(text, separator, skip)
+    columns, odd = list(map(str, range(width))), list[arrow.InvalidRow]()
+
+    def set_aside(row: arrow.InvalidRow) -> str:
+        odd.append(row)
+        return "skip"
+
+    table = arrow.read_csv(
+        pa.BufferReader(text.encode()),
+        # One thread, or the odd rows have no numbers.
+        arrow.ReadOptions(column_names=columns, use_threads=False, block_size=1 << 24),
+        arrow.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
+    )
+    count = len(table) + len(odd)
+    if '"' in text and count < text.count("\n") + (text[-1] != "\n"):
+        _rewritten(text, separator, skip)  # Cells span lines: refuse if an unclosed quote is why.
+    for row in odd:
+        if skip + row.number <= (last_row or np.inf) and row.text.strip(f'{separator}" \t\x1a'):
+            raise _wrong_width(skip + row.number, row.actual_columns, width, separator)
+    numbers = skip + 1 + np.delete(np.arange(count), [row.number - 1 for row in odd])
+    return table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(numbers).loc[:last_row]
+
+
+def _rewritten(text: str, separator: str, skip: int) -> str:
+    rows, plain = _rows(text.removesuffix("\n").split("\n"), separator, strict=True), io.StringIO()
+    writer = csv.writer(plain, delimiter=separator, lineterminator="\n")
     try:
-        for number, row in zip(numbers, _rows(lines, separator, strict=True), strict=False):
-            if len(row) == width:
-                rows[number] = row
-            elif filled(row):
-                raise _wrong_width(number, len(row), width, separator)
+        for row in rows:
+            writer.writerow(row)
+            skip += 1
     except csv.Error as error:
         raise GenbootError(
-            f"Row {number + 1} has a quotation mark that is not closed properly ({error}). "
+            f"Row {skip + 1} has a quotation mark that is not closed properly ({error}). "
             "Close it, and double any quotation mark inside a cell."
         ) from None
-    return pd.DataFrame(list(rows.values()), list(rows), columns, dtype=TEXT)
+    return plain.getvalue()
 
 
 def _has_row_names(cells: pd.DataFrame, quoted: bool) -> bool:

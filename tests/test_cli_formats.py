@@ -316,3 +316,27 @@ def test_a_merged_block_fills_its_cells_but_a_merged_note_does_not(tmp_path):
     book.save(tmp_path / "data.xlsx")
     frame = read_table(str(tmp_path / "data.xlsx"), Uses("y ~ a + b"), Dialect())
     assert_array_equal(frame.astype(float), [[5, 5, 2], [5, 5, 4], [np.nan] * 3])
+
+
+def test_a_dot_leaves_out_the_column_of_folds(saved):
+    path = saved("csv", part=[1, 2, 3])
+    assert DataOptions(path, "y ~ .").model(folds="part").terms == ["Intercept", "x"]
+    assert "part" in DataOptions(path, "y ~ x + part").model(folds="part").terms
+    assert CliRunner().invoke(app, ["cv", path, "y ~ .", "--folds", "part"]).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "Sepal.Length ~ Petal.Width",
+        "Sepal.Length ~ . - y - x",
+        "log(Sepal.Length) ~ I(Petal.Width**2)",
+        "log(Sepal.Length) ~ C(Petal.Width):x",
+        "y ~ `Petal.Width` + log(Sepal.Length)",
+    ],
+)
+def test_names_with_dots(saved, formula):
+    path = saved("csv", **{"Sepal.Length": [5.1, 4.9, 4.7], "Petal.Width": [1, 2, 4, 7]})
+    found, right = model(path, formula), gb.Model(formula, pd.read_csv(path))
+    assert found.terms == right.terms
+    assert_allclose(found.design(), right.design())

@@ -115,6 +115,7 @@ class DataOptions:
         from genboot.cli.reading.files import read_table
         from genboot.cli.reading.layout import Dialect
         from genboot.cli.reading.uses import Uses
+        from genboot.model.formula.parsing import parse
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
         extras = {role: getattr(self, role) for role in roles}
@@ -135,7 +136,10 @@ class DataOptions:
         amounts = self.offset, self.case_weights, self.frequencies
         uses = Uses(self.formula, list(filter(None, groups)), list(filter(None, amounts)))
         frame = read_table(self.file, uses, dialect)
-        return gb.Model(self.formula, frame, family, **extras, **keywords)
+        formula = self.formula
+        if folds and folds in parse(formula, list(frame.columns)).implied:
+            formula += f" - `{folds}`"  # The model does not know which column holds the folds.
+        return gb.Model(formula, frame, family, **extras, **keywords)
 
 
 @dataclass(frozen=True)

@@ -131,8 +131,8 @@ def test_predictions_take_the_offset():
 
 def test_an_absent_level_is_nan_only_where_it_matters():
     data = simulated(120).round().assign(rare=np.arange(120) < 2)
+    model = gb.Model("y ~ x + rare", data, "lad")
     with pytest.warns(gb.GenbootWarning, match="rare"):
-        model = gb.Model("y ~ x + rare", data, "lad")
         result = gb.quantile_process(model, TAUS, 200, weights="multinomial", rng=1)
     absent = result.weights(np.arange(200))[:, :2].sum(axis=1) == 0
     assert absent.any()

@@ -24,13 +24,14 @@ CORES = 2
 @dataclass
 class Row:
     job: str
-    call: str  # "first" or "repeat"
+    call: str  # "first", "repeat", or "new shape" for a later call with another number of rows
     seconds: float
     peer: str
     peer_seconds: float | None  # None where the peer is not installed
     target: float | None
     solver: str
     accuracy: str
+    subgroups: int | None = None  # how many genboot weighted, where the peer weights each row
 
 
 def timed(call):
@@ -94,6 +95,12 @@ def solver_used(result):
     training = f"{steps} steps" if steps else "untrained"
     errors = f"error {result.audit.error:.2g}, first-order {result.audit.linear_error:.2g}"
     return f"generator, {training}; {errors}"
+
+
+def subgroups_used(result):
+    """How many groups of rows shared a weight, or None. By default only a generator has any."""
+    labels = None if result.generator is None else result.generator.subgroups
+    return None if labels is None else int(labels.max()) + 1
 
 
 def peak_megabytes():

@@ -1,4 +1,4 @@
-"""The bootstrap of smooth models, beside scikit-learn, NumPy loops and R's survival."""
+"""The bootstrap of smooth models, beside NumPy loops and R's fastglm and survival."""
 
 import warnings
 
@@ -11,12 +11,32 @@ from harness import (
     peak_megabytes,
     run_r,
     solver_used,
+    subgroups_used,
     timed,
 )
 
 import genboot as gb
 
-SKLEARN = "scikit-learn newton-cholesky"
+# The peers stop once a step lowers the deviance by less than this. That leaves them within
+# genboot's own tolerances: 1e-3 of a standard error for a draw, and 1e-2 for an inner draw.
+LAST_GAIN, LAST_INNER_GAIN = 1e-2, 1e-1
+
+# Prints one core's seconds for a refit. Method 3, LDLT, is fastglm's quickest.
+FASTGLM = """
+suppressMessages(library(fastglm))
+n <- nrow(X); family <- binomial()
+deviance <- sum(family$dev.resids(y, plogis(drop(X %*% start)), 1))
+refit <- function() {
+  w <- tabulate(sample.int(n, n, TRUE), n); rows <- which(w > 0)
+  fastglmPure(X[rows, ], y[rows], family, w[rows], start = start, method = 3,
+              tol = last_gain / deviance)
+}
+invisible(refit()); count <- 0; began <- proc.time()[["elapsed"]]
+while ((seconds <- proc.time()[["elapsed"]] - began) < 2 || count < 3) {
+  refit(); count <- count + 1
+}
+cat(seconds / count, "\\n")
+"""
 
 
 def logistic_data(n, p, seed):
@@ -30,37 +50,32 @@ def counts(rng, n):
     return np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
 
 
-def sklearn_loop(X, y, n_replicates):
-    from sklearn import config_context
-    from sklearn.linear_model import LogisticRegression
-
-    rng = np.random.default_rng(0)
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", fit_intercept=False)
-    start = peer.set_params(warm_start=True).fit(X, y).coef_.copy()
-
-    def refit():
-        peer.coef_ = start.copy()
-        peer.fit(X, y, sample_weight=counts(rng, len(y)))
-
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        return loop_seconds(refit, n_replicates)
+def newton_refit(X, y, weights, start, last_gain):
+    """What an expert would write: warm-started Newton steps on the rows that were drawn."""
+    rows, theta = np.flatnonzero(weights), start.copy()
+    X, y, weights = X.take(rows, axis=0), y[rows], weights[rows]
+    for _ in range(25):
+        chance = 1 / (1 + np.exp(-(X @ theta)))
+        score = (weights * (y - chance)) @ X
+        step = np.linalg.solve((X.T * (weights * chance * (1 - chance))) @ X, score)
+        theta += step
+        if step @ score < last_gain:
+            break
+    return theta
 
 
-def newton_loop(X, y, start, n_replicates):
-    """What an expert would write: warm-started Newton steps, to 1e-3 of a standard error."""
-    rng = np.random.default_rng(0)
-
-    def refit():
-        weights, theta = counts(rng, len(y)), start.copy()
-        for _ in range(25):
-            chance = 1 / (1 + np.exp(-(X @ theta)))
-            score = (weights * (y - chance)) @ X
-            step = np.linalg.solve((X.T * (weights * chance * (1 - chance))) @ X, score)
-            theta += step
-            if step @ score < 1e-3:  # the error after this step is about its square
-                break
-
-    return loop_seconds(refit, n_replicates)
+def fastest_peer(X, y, result):
+    """The name and seconds of the faster peer, for as many refits as the result has."""
+    rng, start = np.random.default_rng(0), result.estimate.to_numpy()
+    refits = len(result.draws) * (1 + result.n_inner)
+    gain = LAST_INNER_GAIN if result.n_inner else LAST_GAIN
+    loop = loop_seconds(lambda: newton_refit(X, y, counts(rng, len(y)), start, gain), refits)
+    each = run_r(FASTGLM, X=X, y=y, start=start, last_gain=[gain])
+    if each is None:
+        return "NumPy Newton loop (fastglm is not installed)", loop
+    times = [(loop, "NumPy Newton loop"), (each * refits / CORES, "fastglm")]
+    (seconds, name), (slower, other) = sorted(times)
+    return f"{name} ({other} takes {slower / seconds:.1f} times as long)", seconds
 
 
 def whole_call(make_model, **options):
@@ -88,34 +103,39 @@ def draw_error(result, make_model, count=32):
     return f"draws within {np.abs((result.draws[:count] - exact) / scale).max():.1g} SE"
 
 
+def logistic_row(job, call, target, arrays, timing, remark=None, checked=32):
+    """A timed `logistic_call` on these arrays, beside the fastest peer."""
+    seconds, result, make = timing
+    accuracy = "; ".join(filter(None, [draw_error(result, make, checked), remark]))
+    notes = solver_used(result), accuracy, subgroups_used(result)
+    return Row(job, call, seconds, *fastest_peer(*arrays, result), target, *notes)
+
+
 def logistic():
-    job, data = "Logistic bootstrap, 500 × 30", [logistic_data(500, 30, seed) for seed in (1, 2)]
-    calls, rows = [logistic_call(*arrays) for arrays in data], []
-    for name, target, arrays, (seconds, result, make) in zip(
-        ("first", "repeat"), (10, 40), data, calls, strict=True
-    ):
-        notes = solver_used(result), draw_error(result, make)
-        rows.append(Row(job, name, seconds, SKLEARN, sklearn_loop(*arrays, 9999), target, *notes))
-    expert = newton_loop(*data[1], result.estimate.to_numpy(), 9999)
-    return [*rows, Row(job, "repeat", seconds, "NumPy Newton loop", expert, None, *notes)]
+    job, sizes = "Logistic bootstrap, 500 × 30", (500, 500, 460, 480, 520, 540, 560)
+    data = [logistic_data(n, 30, seed) for seed, n in enumerate(sizes, 1)]
+    first, repeat, *others = [(arrays, logistic_call(*arrays)) for arrays in data]
+    # Only some new sizes compile again, so any one alone would mislead.
+    others.sort(key=lambda run: run[1][0])
+    median, slowest = others[len(others) // 2], others[-1][1][0]
+    remark = f"the median of {len(others)} sizes from 460 to 560 rows; the slowest {slowest:.2g} s"
+    return [
+        logistic_row(job, "first", None, *first),
+        logistic_row(job, "repeat", 16, *repeat),
+        logistic_row(job, "new shape", 12, *median, remark),
+    ]
 
 
 def double():
-    job, (X, y) = "Logistic double bootstrap, 1,000 × 1,000", logistic_data(500, 30, 1)
-    seconds, result, make = logistic_call(X, y, n_resamples=1000, n_inner=1000)
-    memory = f"{peak_megabytes():.0f} MB"
-    notes = solver_used(result), f"{draw_error(result, make)}; {memory}"
-    expert = newton_loop(X, y, result.estimate.to_numpy(), 1_001_000)
-    return [
-        Row(job, "first", seconds, SKLEARN, sklearn_loop(X, y, 1_001_000), 100, *notes),
-        Row(job, "first", seconds, "NumPy Newton loop", expert, None, *notes),
-    ]
+    job, arrays = "Logistic double bootstrap, 1,000 × 1,000", logistic_data(500, 30, 1)
+    timing = logistic_call(*arrays, n_resamples=1000, n_inner=1000)
+    return [logistic_row(job, "first", 30, arrays, timing, f"{peak_megabytes():.0f} MB")]
 
 
 def large_logistic(job, n, target, **options):
     X, y = logistic_data(n, 20, 1)
-    seconds, result, make = logistic_call(X, y, **options)
-    memory = f"{peak_megabytes():.0f} MB"
+    timing = logistic_call(X, y, **options)
+    result, memory = timing[1], f"{peak_megabytes():.0f} MB"
     # On this much data the row-level bootstrap's standard errors are the sandwich's.
     estimate = result.estimate.to_numpy()
     chance = 1 / (1 + np.exp(-(X @ estimate)))
@@ -123,19 +143,7 @@ def large_logistic(job, n, target, **options):
     sandwich = np.sqrt(np.diag(bread @ ((X.T * (y - chance) ** 2) @ X) @ bread))
     gap = np.abs(result.standard_error / sandwich - 1).max()
     accuracy = f"SEs within {gap:.1%} of the sandwich's (Monte Carlo SD 0.7%); {memory}"
-    notes = solver_used(result), f"{draw_error(result, make, 4)}; {accuracy}"
-    return [
-        Row(job, "first", seconds, SKLEARN, sklearn_loop(X, y, 9999), target, *notes),
-        Row(
-            job,
-            "first",
-            seconds,
-            "NumPy Newton loop",
-            newton_loop(X, y, estimate, 9999),
-            None,
-            *notes,
-        ),
-    ]
+    return [logistic_row(job, "first", target, (X, y), timing, accuracy, checked=4)]
 
 
 def least_squares():
@@ -204,11 +212,11 @@ def custom_loss():
 JOBS = {
     "logistic": logistic,
     "double": double,
-    "large": lambda: large_logistic("Logistic, 100,000 × 20", 100_000, 50),
+    "large": lambda: large_logistic("Logistic, 100,000 × 20", 100_000, None),
     "large-exact": lambda: large_logistic(
-        "Logistic, 100,000 × 20, exact alone", 100_000, 15, method="exact"
+        "Logistic, 100,000 × 20, exact alone", 100_000, 25, method="exact"
     ),
-    "huge": lambda: large_logistic("Logistic, 1,000,000 × 20", 1_000_000, 200),
+    "huge": lambda: large_logistic("Logistic, 1,000,000 × 20", 1_000_000, None),
     "least-squares": least_squares,
     "cox": cox,
     "from-loss": custom_loss,

@@ -45,6 +45,8 @@ def cells(row):
     if row.peer_seconds is not None:
         measured = row.peer_seconds / row.seconds
         peer, ratio = figure(row.peer_seconds), figure(measured) + "×"
+        if row.subgroups:
+            ratio += f" with {row.subgroups:,} subgroups, against row-level refits"
         if row.target:
             target = f"{row.target:.3g}× " + ("met" if measured >= row.target else "**missed**")
     times = figure(row.seconds), row.peer, peer, ratio, target

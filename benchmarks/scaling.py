@@ -7,7 +7,7 @@ import json
 import sys
 import warnings
 
-from harness import in_fresh_process, markdown_table, peak_megabytes
+from harness import in_fresh_process, markdown_table, peak_megabytes, subgroups_used
 from jobs_smooth import logistic_call, logistic_data
 from run import import_everything
 
@@ -32,7 +32,8 @@ def measure(n, p, draws, method):
     import_everything()
     warnings.simplefilter("ignore", gb.GenbootWarning)
     seconds, result, _ = logistic_call(*logistic_data(n, p, 1), n_resamples=draws, method=method)
-    return seconds, peak_megabytes(), result.method, result.audit is None or result.audit.passed
+    sound = result.audit is None or result.audit.passed
+    return seconds, peak_megabytes(), result.method, sound, subgroups_used(result)
 
 
 def row(size):
@@ -40,10 +41,12 @@ def row(size):
         in_fresh_process(__file__, json.dumps([*size, method]))
         for method in ("exact", "generator", "auto")
     )
-    best = min(seconds for seconds, _, _, sound in (exact, learned) if sound)
+    best = min(seconds for seconds, _, _, sound, _ in (exact, learned) if sound)
     costs = (
-        f"{seconds:.1f} s, {megabytes:,.0f} MB" + ", failed its audit" * (not sound)
-        for seconds, megabytes, _, sound in (exact, learned, auto)
+        f"{seconds:.1f} s, {megabytes:,.0f} MB"
+        + ", with subgroups" * bool(groups)
+        + ", failed its audit" * (not sound)
+        for seconds, megabytes, _, sound, groups in (exact, learned, auto)
     )
     return *(f"{count:,}" for count in size), *costs, auto[2], f"{auto[0] / best:.2f}"
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from harness import CORES, timed
+from harness import CORES, subgroups_used, timed
 from run import import_everything
 from sweep_inputs import FAMILIES, SIZES, make_data
 from sweep_peers import path_peer, refit_peer
@@ -93,12 +93,9 @@ def time_function(call, data_sets):
     (first, _), (repeat, result) = (timed(lambda data=data: call(data)) for data in data_sets)
     solver, error = getattr(result, "method", "exact"), ""
     if solver == "generator":
-        groups = result.generator.subgroups
-        exact = call(
-            data_sets[1],
-            method="exact",
-            n_subgroups=None if groups is None else int(groups.max()) + 1,
-        )
+        groups = subgroups_used(result)
+        solver += " with subgroups" * bool(groups)
+        exact = call(data_sets[1], method="exact", n_subgroups=groups)
         error = f"{np.abs(result.standard_error / exact.standard_error - 1).max(axis=None):.5f}"
     return first, repeat, solver, error
 

@@ -19,7 +19,10 @@ for (interface, procedure), jobs in long.groupby(["interface", "procedure"], sor
     repeats = f"{jobs.repeat_ratio.median():.1f}×", f"{(jobs.repeat_ratio < 5).sum()}"
     slowest = f"{worst.repeat_ratio:.1f}× ({worst.family}, {worst['shape']})"
     firsts = f"{jobs.first_ratio.min():.1f}×", f"{(jobs.first_ratio < 1).sum()}"
-    rows.append((interface, procedure, len(jobs), *repeats, slowest, *firsts))
+    count = str(len(jobs))
+    if grouped := jobs.solver.str.endswith("subgroups").sum():
+        count += f" ({grouped} with subgroups, against row-level refits)"
+    rows.append((interface, procedure, count, *repeats, slowest, *firsts))
 header = "Interface", "Procedure", "Jobs", "Median repeat", "Repeats under 5×", "Worst repeat"
 print(markdown_table((*header, "Worst first", "Firsts under 1×"), sorted(rows)))
 print(

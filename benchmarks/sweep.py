@@ -110,10 +110,11 @@ def time_command(words, data):
         command = [sys.executable, "-m", "genboot", name, file, " + ".join(responses) + " ~ ."]
         settings = {"env": os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}, "check": True}
         runs = [
-            timed(lambda: subprocess.run([*command, *options], capture_output=True, **settings))[0]
+            timed(lambda: subprocess.run([*command, *options], capture_output=True, **settings))
             for _ in range(2)
         ]
-    return *runs, "", ""
+    (first, _), (repeat, done) = runs
+    return first, repeat, "with subgroups" * (b"Subgroups" in done.stdout), ""
 
 
 def rows_of(shape, family, only):

@@ -27,7 +27,9 @@ def terms(formula, data, labels=()):
 def test_every_kind_of_table_gives_the_same_columns(make):
     data = {"n": [1, None, 3], "flag": [True, None, False], "text": ["b", None, "a"]}
     frame = checked_columns(as_frame(make(data)), data)
-    np.testing.assert_array_equal(frame[["n", "flag"]], [[1, 1], [np.nan, np.nan], [3, 0]])
+    np.testing.assert_array_equal(
+        frame[["n", "flag"]].astype(float), [[1, 1], [np.nan, np.nan], [3, 0]]
+    )
     assert frame["text"].tolist() == ["b", None, "a"]
 
 

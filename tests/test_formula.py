@@ -11,6 +11,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import genboot as gb
+from genboot.model.format_1 import saved_model
 
 N = 48
 
@@ -37,7 +38,14 @@ TERMS = {
     "pmax(a, 3)": lambda d: np.maximum(d.a, 3),
     "I(a > 3)": lambda d: known(d.a > 3, d.a),
     "I(g != 'p')": lambda d: known(d.g != "p", d.g),
-    "I(g %in% c('p', 'r'))": lambda d: known(d.g != "q", d.g),
+    "I(g %in% c('p', 'r'))": lambda d: 1.0 * ((d.g == "p") | (d.g == "r")),
+    "I(!(g %in% c('p', NA)))": lambda d: 1.0 * ((d.g == "q") | (d.g == "r")),
+    "I(k %in% c('50'))": lambda d: 1.0 * (d.k == 50),
+    "as.numeric(factor(k))": lambda d: d.k / 50,
+    "as.integer(relevel(factor(g), 'r'))": lambda d: d.g.map({"r": 1, "p": 2, "q": 3}),
+    "cut(a, seq(1, 5, by=2), labels=FALSE)": lambda d: known(1 + (d.a > 3), d.a),
+    "cut(a, seq(1, 5, length.out=5), labels=FALSE)": lambda d: np.floor(d.a),
+    "I(a - base::mean(a, na.rm=TRUE))": lambda d: d.a - d.a.mean(),
     "g.isin(['p'])": lambda d: known(d.g == "p", d.g),
     "g.str.startswith('q')": lambda d: known(d.g == "q", d.g),
     "I((a > 3).astype(int))": lambda d: known(d.a > 3, d.a),
@@ -81,7 +89,12 @@ def test_a_term_sees_every_row_and_is_missing_where_r_would_be(data, term):
 
 @pytest.mark.parametrize(
     "term",
-    [*TERMS, "ns(a, 3)", "cr(a, df=3) - 1", "poly(a, 2):g", "cut(a, 3)", "C(k):b", "C(a > 3)"],
+    [
+        *TERMS,
+        *("splines::ns(a, 3)", "cr(a, df=3) - 1", "poly(a, 2):g", "cut(a, 3)", "C(k):b"),
+        *("C(a > 3)", "I(a > 3):b", "relevel(factor(g), ref='q')", "relevel(k, '100')"),
+        *("factor(k, labels=c('A', 'B'))", "factor(g, labels=c(3, 1, 2))"),
+    ],
 )
 def test_a_new_row_means_what_it_did_in_the_data(data, term):
     model = pickle.loads(pickle.dumps(gb.Model(f"y ~ {term}", data)))
@@ -140,6 +153,10 @@ def test_dot_leaves_out_every_column_with_another_role(data):
         ("y ~ g.map({'p': 1, 'q': 2})", "undefined"),
         ("y ~ sqr(a)", "no function 'sqr'.*'sqrt'"),
         ("y ~ mean(a)", "each row"),
+        ("y ~ poly(a, b, degree=2)", "only one column"),
+        ("y ~ pmax(a, 2, na.rm=TRUE)", "fails on"),
+        ("y ~ factor(g, labels=c('A', 'B'))", "one label for each"),
+        ("y ~ as.numeric(cut(a, 2, labels=c(5, 9)))", "positions or their values"),
         ("y ~ bs(a, df=2001)", "limit"),
         ("y ~ ns(a, 1500) + poly(b, 600)", "limit"),
     ],
@@ -159,6 +176,84 @@ def test_factors_as_r_writes_them(data):
     ]
     binary = gb.Model("factor(k, levels=c(100, 50)) ~ b", data, "binomial")
     assert_array_equal(binary.response, data.k == 50)
+
+
+FLAGS = {"y": [1.0, 2, 3, 4, 6, 5, 9, 7], "flag": [False, True] * 4, "x": np.arange(8.0) ** 2}
+
+
+@pytest.mark.parametrize("term", ["factor(flag)", "flag", "interaction(flag)", "C(I(flag))"])
+@pytest.mark.parametrize(
+    "fitted", [FLAGS["flag"], [None, True] + [False, True] * 3, [0, 1] * 4, [0.0, 1.0] * 4]
+)
+@pytest.mark.parametrize("new", [[True, False, None], [1, 0, None], [1.0, 0.0, np.nan]])
+def test_a_level_is_known_in_whatever_type_it_comes(term, fitted, new):
+    model = gb.Model(f"y ~ {term}", FLAGS | {"flag": fitted})
+    assert_array_equal(model.design({"flag": new[:2]})[:, 1], [1, 0])
+    with pytest.warns(gb.GenbootWarning, match="new row 2"):
+        assert_array_equal(model.design({"flag": new})[:, 1], [1, 0, np.nan])
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame])
+def test_a_missing_value_does_not_rename_levels(make):
+    data = make(FLAGS | {"flag": [None, *FLAGS["flag"][1:]], "k": [None, 5] + [5, 10, 20] * 2})
+    model = gb.Model("y ~ factor(flag) + relevel(factor(k), ref='10')", data)
+    assert [term.split("[T.")[1] for term in model.terms[1:]] == ["True]", "5]", "20]"]
+    assert gb.Model("y ~ C(k)", data).terms[1:] == ["C(k)[T.10]", "C(k)[T.20]"]
+    for term in ("flag.fillna(0)", "flag.fillna(False)", "np.nan_to_num(flag)"):
+        assert_array_equal(gb.Model(f"y ~ {term}", data).design()[:, 1], FLAGS["flag"])
+
+
+@pytest.mark.parametrize("term", ["factor(k, labels=c(1, 2))", "I(as.numeric(factor(k)) > 1)"])
+def test_a_new_value_is_not_taken_for_a_label_or_a_code(data, term):
+    with pytest.warns(gb.GenbootWarning, match="new row 1"):
+        design = gb.Model(f"y ~ {term}", data).design({"k": [100, 2]})
+    assert_array_equal(design[:, 1], [1, np.nan])
+
+
+@pytest.mark.parametrize("first", [False, None])
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ("flag / x", "Intercept flag flag[False]:x flag[True]:x"),
+        ("flag:x", "Intercept flag[False]:x flag[True]:x"),
+        ("flag - 1", "flag[False] flag[True]"),
+        ("flag * x", "Intercept flag x flag:x"),
+        ("x + flag:x", "Intercept x flag:x"),
+        ("flag + g - 1", "flag g[p] g[q]"),
+    ],
+)
+def test_a_logical_is_a_factor_where_that_gives_another_model(terms, names, first):
+    data = FLAGS | {"flag": [first, *FLAGS["flag"][1:]], "g": list("ppqq") * 2}
+    model = gb.Model(f"y ~ {terms}", data)
+    assert model.terms == names.split()
+    true, q = np.array(FLAGS["flag"], float), np.array([0, 0, 1, 1] * 2)
+    columns = {"Intercept": np.ones(8), "x": FLAGS["x"], "g[p]": 1 - q, "g[q]": q}
+    columns |= {"flag": true, "flag[True]": true, "flag[False]": 1 - true}
+    expected = [np.prod([columns[n] for n in name.split(":")], axis=0) for name in model.terms]
+    assert_array_equal(model.design(), np.transpose(expected)[model.rows])
+    assert_array_equal(model.design(data | {"flag": true}), np.transpose(expected))
+
+
+@pytest.mark.parametrize(
+    ("term", "name", "fingerprint"),
+    [
+        ("flag:x", "flag:x", "1a707b65a64661d9c1fde2d0894974fc47c978852459600872b015700851cb60"),
+        (
+            "C(k)",
+            "C(k)[T.10.0]",
+            "b58bc6672b4787e01e76f4291011867aaa5c868bfec9a973f53828f09969de91",
+        ),
+        (
+            "C(gap)",
+            "C(gap)[T.1.0]",
+            "847209f3aef40168c5d62ff89894511f290bd1ba745aa73e9553cc956808fd87",
+        ),
+    ],
+)
+def test_the_call_still_finds_the_model_of_a_released_file(term, name, fingerprint):
+    """The fingerprints are those that version 0.1.0 saves."""
+    data = FLAGS | {"k": [None, 5] + [5, 10, 20] * 2, "gap": [None, *FLAGS["flag"][1:]]}
+    assert saved_model(gb.Model(f"y ~ {term}", data), fingerprint).terms[1] == name
 
 
 def test_natural_splines_are_those_of_r():

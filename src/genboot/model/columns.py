@@ -67,7 +67,7 @@ def checked_columns(
         categorical: Those used as labels, which may hold any mixture of numbers, dates and text.
 
     Returns:
-        Numbers as float64, booleans as bool (float64 if some are missing), text as trimmed strings
+        Numbers as float64, booleans as bool (nullable if some are missing), text as trimmed strings
         of dtype object, and categoricals without their unused levels. Integer labels stay integers.
     """
     names = list(dict.fromkeys(names))
@@ -125,13 +125,14 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
             values = pd.array(values) if pd.isna(list(values)).any() else values
         if np.ndim(values) != 1:
             raise GenbootError(
-                f"Column {name!r} has shape {np.shape(values)}, but a column has one value a row."
+                f"Column {name!r} has shape {np.shape(values)}, but a column has one value a row. "
+                "Give each column its own name."
             )
         columns[name] = values
     lengths = {name: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1:
         sizes = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
-        raise GenbootError(f"The columns differ in length: {sizes}.")
+        raise GenbootError(f"The columns differ in length: {sizes}. Give each a value a row.")
     return pd.DataFrame(columns)
 
 
@@ -159,14 +160,16 @@ def _from_other_library(data: Any) -> pd.DataFrame:
 
 def _checked(column: pd.Series, is_label: bool) -> pd.Series:
     if len(column) and column.isna().all():
-        raise GenbootError(f"Column {column.name!r} has no values: it is missing in every row.")
+        raise GenbootError(
+            f"Column {column.name!r} has no values: it is missing in every row. Leave it out."
+        )
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _declared_levels(column)
     kind = types.infer_dtype(column, skipna=True)
     if kind in ("mixed", "mixed-integer", "unknown-array"):
         kind = types.infer_dtype(column.dropna().astype(object))
     if kind == "boolean":
-        return _floats(column) if column.isna().any() else column.astype(bool)
+        return column.astype("boolean" if column.isna().any() else bool)
     if kind == "integer" and is_label:
         return column if types.is_integer_dtype(column) else column.convert_dtypes()
     if kind in _NUMBER_KINDS and is_label:
@@ -176,7 +179,7 @@ def _checked(column: pd.Series, is_label: bool) -> pd.Series:
     if kind in _TIME_KINDS:
         return column if is_label or column.empty else _refuse_column_of_dates(column)
     if kind == "complex":
-        raise GenbootError(f"Column {column.name!r} holds complex numbers; models need real ones.")
+        raise GenbootError(f"Column {column.name!r} holds complex numbers. Convert them to reals.")
     return _text(column, is_label)
 
 

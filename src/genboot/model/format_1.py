@@ -1,8 +1,9 @@
 """The model behind a file of format 1, which the same call may no longer give.
 
 Format 1 was written when `.` took in columns with another role, terms were computed on the
-complete rows alone, proportions were resampled by row, survival times were tied only if equal, and
-a column could be dropped for its distance from zero. Its fingerprint hashed the computed arrays.
+complete rows alone, logicals were numbers, a missing value made levels floats, proportions were
+resampled by row, survival times were tied only if equal, and a column could be dropped for its
+distance from zero. Its fingerprint hashed the computed arrays.
 """
 
 import hashlib
@@ -32,17 +33,19 @@ def saved_model(model: Model, fingerprint: str) -> Model | None:
         return model
     try:
         with silenced():
-            return next((m for m in _as_then(model) if _fingerprint(m) == fingerprint), None)
+            # Integers with gaps became floats, unless they came in one of pandas's nullable types.
+            models = (old for floats in ("b", "iub") for old in _as_then(model, floats))
+            return next((old for old in models if _fingerprint(old) == fingerprint), None)
     except GenbootError:  # format 1 could not have saved it
         return None
 
 
-def _as_then(model: Model) -> Iterator[Model]:
+def _as_then(model: Model, floats: str) -> Iterator[Model]:
     source, options = model.source, dict(model._options)
     roles = {role: options[role] for role in model._extras if role != "strata"}
     extras = {role: read_extra(source, role, value) for role, value in roles.items()}
     if hasattr(source, "parsed"):
-        source = _on_complete_rows(source, model, options["penalty"] is not None)
+        source = _on_complete_rows(source, model, options["penalty"] is not None, floats)
     if model.trials:  # with each row as a cluster, the rows stay whole
         options["cluster"] = np.arange(len(source.complete))
     old: Any = _SavedModel._from(source, options)
@@ -64,8 +67,11 @@ def _as_then(model: Model) -> Iterator[Model]:
         yield old
 
 
-def _on_complete_rows(source: Any, model: Model, penalised: bool) -> Any:
-    """Blanking the other rows' values keeps the terms from seeing them."""
+def _on_complete_rows(source: Any, model: Model, penalised: bool, floats: str) -> Any:
+    """Blanking the other rows' values keeps the terms from seeing them.
+
+    A column with missing values becomes floats if the kind of its dtype is among `floats`.
+    """
     whole = source.for_roles((), penalised)
     complete = whole.columns.notna().all(axis=1).to_numpy(copy=True)
     for role, values in model._extras.items():
@@ -77,9 +83,11 @@ def _on_complete_rows(source: Any, model: Model, penalised: bool) -> Any:
     frame = whole.frame.copy(deep=False)
     for name, column in whole.columns.items():
         exact = column.convert_dtypes() if column.dtype.kind in "iub" else column
+        if column.dtype.kind in floats and column.hasnans:
+            exact = column.astype(float)
         frame[name] = exact.where(complete).array
     blanked = type(source)(source.description, frame, (), penalised)
-    blanked.frame = whole.frame
+    blanked.frame, blanked.format_1 = whole.frame, True
     return blanked
 
 

@@ -1,7 +1,9 @@
 """From variables' values to the columns of a design, for the data and for new rows."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,9 @@ from formulaic.transforms import C
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 from genboot.model.columns import as_frame, checked_columns, numbers_or_missing, require_columns
-from genboot.model.formula.evaluation import Evaluation, Value, is_text, without_gaps
+from genboot.model.formula.evaluation import Evaluation, Value, is_logical, is_text, without_gaps
 from genboot.model.formula.expression import Expression
-from genboot.model.formula.functions import Factor
+from genboot.model.formula.functions import Factor, positions
 from genboot.model.formula.parsing import ParsedFormula
 from genboot.model.source import NewRows
 
@@ -31,9 +33,38 @@ def taken(value: Value, rows: Array) -> Any:
     return without_gaps(value.iloc[rows].reset_index(drop=True))
 
 
-def design_matrix(spec: Any, values: dict[str, Any], n_rows: int) -> tuple[Array, Any]:
+def logical_factors(terms: Iterable[Any], values: dict[str, Any]) -> set[str]:
+    """The logical variables, if the model changes when they are factors, as they are in R.
+
+    In `flag * x` it does not, but `flag:x` has a slope for False too.
+    """
+    logicals = {key for key, value in values.items() if is_logical(value)}
+    factors = {key for key, value in values.items() if _spans_intercept(value)}
+
+    def spanned(keys: set[str]) -> set[frozenset[str]]:
+        """A term spans what is left of it without any of its factors."""
+        own = [frozenset(f.expr for f in term.factors if f.expr in values) for term in terms]
+        return {
+            term.difference(absent)
+            for term in own
+            for count in range(len(term & keys) + 1)
+            for absent in combinations(term & keys, count)
+        }
+
+    return logicals if logicals and spanned(factors | logicals) != spanned(factors) else set()
+
+
+def _spans_intercept(value: Any) -> bool:
+    if isinstance(value, Factor):
+        return value.spans_intercept
+    return value.ndim == 2 and value.attrs.get("spans_intercept", False)
+
+
+def design_matrix(
+    spec: Any, values: dict[str, Any], logicals: set[str], n_rows: int
+) -> tuple[Array, Any]:
     """formulaic's contrasts and interactions of evaluated variables, and its record of them."""
-    context = {key: _for_formulaic(value) for key, value in values.items()}
+    context = {key: _for_formulaic(value, key in logicals) for key, value in values.items()}
     materializer = PandasMaterializer(pd.DataFrame(index=range(n_rows)), context)
     try:
         with np.errstate(all="ignore"):
@@ -43,17 +74,26 @@ def design_matrix(spec: Any, values: dict[str, Any], n_rows: int) -> tuple[Array
     return np.asarray(matrix, dtype=float), matrix.model_spec
 
 
-def _for_formulaic(value: Any) -> Any:
+def _for_formulaic(value: Any, logical: bool) -> Any:
     if isinstance(value, Factor):
-        codes = pd.Index(value.levels, dtype=object).get_indexer(value.values)
+        codes = positions(value.values, value.levels or ())
         values = pd.Series(pd.Categorical.from_codes(codes, value.levels))
         return C(
             values, value.contrasts, levels=value.levels, spans_intercept=value.spans_intercept
         )
+    if logical:  # where the other terms make False redundant, True keeps the plain name
+        true = value.to_numpy(float)
+        return FactorValues(
+            {"False": 1 - true, "True": true},
+            kind="numerical",
+            spans_intercept=True,
+            drop_field="False",
+            format_reduced="{name}",
+        )
     if value.ndim == 1:
         return value.to_numpy(float)
     columns = {name: column.to_numpy(float) for name, column in value.items()}
-    spans = value.attrs.get("spans_intercept", False)
+    spans = _spans_intercept(value)
     return FactorValues(columns, kind="numerical", spans_intercept=spans, drop_field=0)
 
 
@@ -66,12 +106,13 @@ class FormulaEncoder:
         columns: pd.DataFrame,
         fitted: dict[Expression, Evaluation],
         values: dict[str, Any],
+        logicals: set[str],
         spec: Any,
         skip: int,
     ) -> None:
         self.parsed, self.columns, self.fitted = parsed, columns, fitted
         self.factors = {key: value for key, value in values.items() if isinstance(value, Factor)}
-        self.spec, self.skip = spec, skip
+        self.logicals, self.spec, self.skip = logicals, spec, skip
         self.variables = [*parsed.variables.values(), *parsed.offsets]
         self.predictors = list(
             dict.fromkeys(n for v in parsed.variables.values() for n in v.columns)
@@ -96,7 +137,7 @@ class FormulaEncoder:
         values = {key: found[part].value for key, part in self.parsed.variables.items()}
         for key, factor in self.factors.items():
             labels = as_factor(values[key]).values
-            unseen = labels.notna() & ~labels.astype(object).isin(factor.levels)
+            unseen = labels.notna() & (positions(labels, factor.levels or ()) < 0)
             new.reject(
                 unseen.to_numpy(),
                 f"{self.parsed.named(key)!r} has {listed(labels[unseen].unique())}, which the "
@@ -105,7 +146,8 @@ class FormulaEncoder:
             values[key] = replace(factor, values=labels)
         if len(rows := np.flatnonzero(~new.rejected)):
             values = {key: taken(value, rows) for key, value in values.items()}
-            new.design[rows] = design_matrix(self.spec, values, len(rows))[0][:, self.skip :]
+            matrix, _ = design_matrix(self.spec, values, self.logicals, len(rows))
+            new.design[rows] = matrix[:, self.skip :]
         for part in self.parsed.offsets * with_offset:
             new.offset += np.asarray(as_factor(found[part].value).values.astype(float))
         return new
@@ -124,12 +166,22 @@ class FormulaEncoder:
                 labels = checked_columns(column.astype("category").to_frame(), [name])[name]
                 # The order of the levels is the data's, for comparisons and codes.
                 known = list(getattr(fitted.dtype, "categories", []))
-                levels = known + [level for level in labels.cat.categories if level not in known]
-                kind = pd.CategoricalDtype(levels, fitted.cat.ordered) if known else object
-                frame[name] = labels.astype(object).astype(kind)
+                if known:
+                    known += labels[positions(labels, known) < 0].dropna().unique().tolist()
+                    kind = pd.CategoricalDtype(known, fitted.cat.ordered)
+                    frame[name] = pd.Categorical.from_codes(positions(labels, known), dtype=kind)
+                else:
+                    frame[name] = labels.astype(object)
             else:
                 numbers = numbers_or_missing(column).to_frame(name)
-                frame[name] = checked_columns(numbers, [name], self.parsed.labels)[name]
+                values = checked_columns(numbers, [name], self.parsed.labels)[name]
+                if not is_logical(fitted):
+                    frame[name] = values.astype(float) if is_logical(values) else values
+                elif name in self.parsed.labels:
+                    frame[name] = (values == 1).astype("boolean").where(values.isin([0, 1]))
+                else:  # a share between 0 and 1 predicts for a mixture of the two
+                    exact = values.dropna().astype(float).isin([0, 1]).all()
+                    frame[name] = values.astype("boolean") if exact else values
         return frame
 
     @cached_property

@@ -39,8 +39,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: lambda x, values: x.isin(np.atleast_1d(np.array(values, object))),
-    ast.NotIn: lambda x, values: ~x.isin(np.atleast_1d(np.array(values, object))),
 }
 
 
@@ -147,19 +145,21 @@ class Evaluation:
                 return self._on_complete_rows(_OPERATORS[type(sign)], operands)
             case ast.Compare(first, signs, others):
                 values = [self._plain(part) for part in (first, *others)]
-                tests = (
-                    self._on_complete_rows(_OPERATORS[type(sign)], values[k : k + 2])
-                    for k, sign in enumerate(signs)
-                )
-                return reduce(operator.and_, tests)
+                return reduce(operator.and_, map(self._compared, signs, values, values[1:]))
             case ast.Call():
                 return self._called(node)
         raise ValueError("a formula takes only operators and calls. For a branch, use ifelse()")
+
+    def _compared(self, sign: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(sign, ast.In | ast.NotIn):
+            return functions.is_in(left, right) ^ isinstance(sign, ast.NotIn)
+        return self._on_complete_rows(_OPERATORS[type(sign)], [left, right])
 
     def _called(self, call: ast.Call) -> Any:
         name, owner = function_name(call), getattr(call.func, "value", None)
         read = self._label if name in functions.TAKE_LABELS else self._plain
         read = self._value if name == "I" else read
+        read = partial(self._coded, call) if name in ("as_numeric", "as_integer") else read
         arguments = [read(argument) for argument in call.args]
         options = {str(option.arg): self._plain(option.value) for option in call.keywords}
         receiver = None if owner is None else self._plain(owner)
@@ -170,12 +170,21 @@ class Evaluation:
             function = self._value(call.func) if owner is None else getattr(receiver, name)
         if getattr(function, "__is_stateful_transform__", False):
             options["_state"] = self.learned.states.setdefault(call, {})
+        if name in functions.SUMMARIES and options.get("na_rm"):  # they always skip missing values
+            del options["na_rm"]
+        if name == "poly" and any(map(self._has_rows, arguments[1:])):
+            raise GenbootError(
+                f"In {self.expression.name!r}, poly takes only one column. Write out the terms, as "
+                "in poly(x, 2) + poly(w, 2) + x:w."
+            )
         if name in functions.WIDTHS:
             count = arguments[1] if arguments[1:] else options.get(functions.WIDTHS[name])
             self._check_width(count or np.size(options.get("knots", 0)))
         self.learned.reads_other_rows |= name in functions.READ_OTHER_ROWS
         if name not in functions.SEE_MISSING:
             return self._on_complete_rows(function, arguments, options)
+        if name in functions.FILL_NUMBERS and not any(isinstance(a, bool) for a in arguments):
+            arguments = [a.astype(float) if is_logical(a) else a for a in arguments]
         if function is np.where:
             function = functions.ifelse
         elif name in ("where", "mask"):
@@ -235,6 +244,22 @@ class Evaluation:
         name = self.expression.aliases.get(getattr(node, "id", ""))
         return self._value(node) if name is None else self._frame[name]
 
+    def _coded(self, call: ast.Call, node: ast.expr) -> Any:
+        """As a number, a factor is its levels' positions, counted from 1."""
+        value = self._value(node)
+        if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
+            # R would count the levels that no row has, which are gone by now.
+            raise GenbootError(
+                f"In {self.expression.name!r}, categories could become their positions or their "
+                "values. Write as.numeric(factor(g)) for the one, or g.astype(float) for the other."
+            )
+        if not isinstance(value, Factor):
+            return value
+        levels = functions.kept_levels(value, self.learned.states.setdefault(call, {}))
+        codes = functions.positions(value.values, levels)
+        self.undefined |= (codes < 0) & ~_absent(value.values)
+        return pd.Series(codes + 1.0, self._index).where(codes >= 0)
+
     def _plain(self, node: Any) -> Any:
         value = self._value(node)
         return value.values if isinstance(value, Factor) else value
@@ -242,12 +267,17 @@ class Evaluation:
     def _number(self, node: ast.expr) -> Any:
         """In NumPy, True + True would be True."""
         value = self._plain(node)
-        return value.astype(float) if self._has_rows(value) and _is_logical(value) else value
+        return value.astype(float) if is_logical(value) else value
 
 
 def is_text(values: pd.Series | pd.DataFrame) -> bool:
     """Whether values can only be levels."""
     return values.ndim == 1 and not types.is_numeric_dtype(values)
+
+
+def is_logical(values: Any) -> bool:
+    """Whether values are a column of True and False."""
+    return isinstance(values, pd.Series) and types.is_bool_dtype(values) and not is_text(values)
 
 
 def without_gaps(values: Any) -> Any:
@@ -260,12 +290,8 @@ def _absent(values: pd.Series | pd.DataFrame) -> Array:
     return np.array(values.isna() if values.ndim == 1 else values.isna().any(axis=1))
 
 
-def _is_logical(values: Any) -> bool:
-    return values.ndim == 1 and types.is_bool_dtype(values)
-
-
 def _is_exact(values: Any) -> bool:
-    return _is_logical(values) or (values.ndim == 1 and types.is_integer_dtype(values))
+    return is_logical(values) or (values.ndim == 1 and types.is_integer_dtype(values))
 
 
 def _logical(value: Any) -> Any:

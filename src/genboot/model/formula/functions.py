@@ -1,6 +1,7 @@
 """The functions that a formula offers: formulaic's, and R's everyday ones."""
 
 import builtins
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS, basis_spline, stateful_transform
 
+from genboot.arrays import Array
 from genboot.errors import listed
 
 
@@ -32,22 +34,66 @@ def as_levels(
     return Factor(given.values, contrasts, levels, spans_intercept)
 
 
-def factor(x: Any, levels: Any = None, labels: Any = None) -> Factor:
+@stateful_transform
+def factor(x: Any, levels: Any = None, labels: Any = None, _state: Any = None) -> Factor:
     result = as_levels(x, levels=levels)
     if labels is None:
         return result
-    names = dict(zip(result.levels or levels_of(result.values), labels, strict=True))
-    values = result.values.astype(object).map(lambda value: names.get(value, value))
+    levels = kept_levels(result, _state)
+    if np.shape(labels) != (len(levels),):
+        raise ValueError(f"it needs one label for each of the levels {listed(levels)}")
+    codes = positions(result.values, levels)
+    values = pd.Series(np.array([*labels, None], object)[codes], dtype=object)
+    # Marked, or a value outside the levels could pass for a label that is spelled like it.
+    stray = result.values[(codes < 0) & result.values.notna()]
+    values[stray.index] = [f"{_as_text(value)} (unlabelled)" for value in stray]
     return Factor(values, levels=list(dict.fromkeys(labels)))
 
 
-def relevel(x: Any, ref: Any) -> Factor:
+@stateful_transform
+def relevel(x: Any, ref: Any, _state: Any = None) -> Factor:
     result = as_levels(x)
-    levels = result.levels or levels_of(result.values)
-    first = [level for level in levels if level == ref or str(level) == ref]
-    if not first:
+    levels = kept_levels(result, _state)
+    if (first := positions(pd.Series([ref]), levels)[0]) < 0:
         raise ValueError(f"{ref!r} is not one of the levels {listed(levels)}")
-    return replace(result, levels=first + [v for v in levels if v != first[0]])
+    return replace(result, levels=[levels[first], *levels[:first], *levels[first + 1 :]])
+
+
+def kept_levels(given: Factor, state: dict[str, Any]) -> list[Any]:
+    """The levels in the data, of which new rows may hold only some."""
+    if "levels" not in state:
+        state["levels"] = given.levels or levels_of(given.values)
+    return list(state["levels"])
+
+
+def positions(values: pd.Series, levels: Iterable[Any]) -> Array:
+    """Each value's place among the levels, or -1. As in R, 10 is 10.0 and "10", and True is 1.
+
+    pandas's own look-ups depend on the type in which the values happen to be stored.
+    """
+    places = {level: place for place, level in enumerate(levels)}
+    texts = {text(level): place for level, place in places.items() for text in (str, _as_text)}
+    codes, distinct = pd.factorize(values)
+    found = [places.get(value, texts.get(_as_text(value), -1)) for value in distinct.tolist()]
+    return np.array([*found, -1])[codes]
+
+
+def is_in(x: pd.Series, values: Any) -> pd.Series:
+    """R's `%in%`, which is never missing."""
+    values = np.atleast_1d(np.array(values, object))
+    return (x.isna() & pd.isna(values).any()) | (positions(x, values) >= 0)
+
+
+def is_whole(value: Any) -> bool:
+    """Whether a float stands for an integer."""
+    return isinstance(value, float) and value.is_integer()
+
+
+def _as_text(value: Any) -> str:
+    """As R spells a level."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    return str(int(value) if is_whole(value) else value)
 
 
 def levels_of(values: pd.Series) -> list[Any]:
@@ -63,7 +109,9 @@ def hashed(data: Any, levels: int, contrasts: Any = None, spans_intercept: bool 
 def ifelse(test: pd.Series, yes: Any, no: Any) -> pd.Series:
     """Missing where the test is, or the value that it picks."""
     picked = np.where(test.fillna(False).astype(bool), *map(_keeping_text, (yes, no)))
-    return pd.Series(picked).where(test.notna())
+    result = pd.Series(picked).where(test.notna())
+    logical = all(pd.api.types.is_bool_dtype(getattr(v, "dtype", type(v))) for v in (yes, no))
+    return result.astype("boolean") if logical else result
 
 
 def _keeping_text(value: Any) -> Any:
@@ -143,11 +191,25 @@ def cut(
     if include_lowest:  # pandas closes only the lowest end, where R closes the open one
         breaks, end = np.array(breaks, float), 0 if right else -1
         breaks[end] = np.nextafter(breaks[end], -np.inf if right else np.inf)
-    return pd.cut(x, breaks, right, labels)
+    intervals = pd.cut(x, breaks, right, labels)
+    return intervals + 1 if labels is False else intervals
+
+
+def seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> Any:
+    """R's `seq`, for breaks and knots."""
+    if length_out is not None and by is None:
+        return np.linspace(start, to, length_out).tolist()
+    by = (1 if to >= start else -1) if by is None else by
+    if length_out is not None or (to - start) * by < 0:
+        raise ValueError("seq takes either length.out, or a step towards its end")
+    # Rounding must neither lose the last value nor carry it past the end.
+    steps = np.arange(int((to - start) / by + 1e-10) + 1)
+    return np.clip(start + by * steps, min(start, to), max(start, to)).tolist()
 
 
 def interaction(*columns: pd.Series) -> pd.Series:
-    return reduce(lambda left, right: left + "." + right, (c.astype(str) for c in columns))
+    texts = (column.astype(object).map(_as_text).astype(str) for column in columns)
+    return reduce(lambda left, right: left + "." + right, texts)
 
 
 _SAME_IN_NUMPY = "sqrt abs log1p expm1 sin cos tan tanh floor trunc round sign mean median quantile"
@@ -178,7 +240,7 @@ FUNCTIONS: dict[str, Any] = {
     **TRANSFORMS,
     **CONSTANTS,
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
-    **{f.__name__: f for f in (factor, relevel, hashed, ifelse, bs, ns, cut, interaction)},
+    **{f.__name__: f for f in (factor, relevel, hashed, ifelse, bs, ns, cut, seq, interaction)},
     "C": as_levels,
     "as_factor": factor,
     "as_numeric": lambda x: x.astype(float),
@@ -201,13 +263,18 @@ READ_OTHER_ROWS = {
     *("lag", "shift", "diff", "pct_change", "roll", "rolling", "expanding", "ewm", "groupby"),
     *("ffill", "bfill", "interpolate"),
 }
+SUMMARIES = {"mean", "median", "quantile", "sd", "var", "min", "max", "sum"}
+# These know a missing value only as NaN, or put a number in its place.
+FILL_NUMBERS = {
+    *("replace", "fillna", "combine_first", "isnan", "isfinite", "nan_to_num"),
+    *("fmin", "fmax", "nansum", "nanmean", "nanmin", "nanmax", "nanmedian"),
+}
 # These get every row, and decide themselves which are missing. The others get only complete rows.
 SEE_MISSING = {
     *MAKE_FACTORS,
     *READ_OTHER_ROWS,
-    *("I", "ifelse", "where", "mask", "replace", "fillna", "combine_first", "len"),
-    *("is_na", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "nan_to_num"),
-    *("fmin", "fmax", "nansum", "nanmean", "nanmin", "nanmax", "nanmedian"),
+    *FILL_NUMBERS,
+    *("I", "ifelse", "where", "mask", "len", "is_na", "isna", "isnull", "notna", "notnull"),
 }
 # The second argument of these counts their columns.
 WIDTHS = {"poly": "degree", **dict.fromkeys(("bs", "ns", "cr", "cs", "cc"), "df")}

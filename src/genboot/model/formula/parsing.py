@@ -15,6 +15,7 @@ from genboot.model.formula.expression import Expression
 
 # formulaic sees each variable as a key, so that no column's name can be taken for its symbols.
 _KEY = re.compile("\ue000[0-9]+\ue001")
+_PACKAGE = re.compile(r"""(`[^`]*`|"[^"]*"|'[^']*')|\b(?:base|stats|splines|survival)::""")
 _RESPONSES = {"cbind": (), "Surv": ("time", "time2", "event")}
 
 
@@ -59,7 +60,7 @@ class ParsedFormula:
 def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()) -> ParsedFormula:
     """Read a formula. `.` stands for the columns that have no role in it and are not `reserved`."""
     if not isinstance(formula, str) or "~" not in formula:
-        raise GenbootError(f"A formula looks like 'y ~ x1 + x2', not {formula!r}.")
+        raise GenbootError(f"A formula looks like 'y ~ x1 + x2', not {formula!r}. Write it so.")
     known, variables = set(available), dict[str, Expression]()
     keys: dict[tuple[str, bool], str] = {}
 
@@ -91,7 +92,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
             "backticks, and any arithmetic in I()."
         ) from error
     if not isinstance(right, SimpleFormula):
-        raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'.")
+        raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'. Correct it.")
     tree = DefaultFormulaParser().get_ast(text)
     _refuse_idle_operators(tree, context, variables)
 
@@ -137,7 +138,7 @@ def bare_names(formula: str) -> list[str]:
 def _tokens(formula: str) -> list[Any]:
     tokens: list[Any] = []
     try:
-        for token in tokenize(formula):
+        for token in tokenize(_PACKAGE.sub(lambda match: match[1] or "", formula)):
             # formulaic would cut `x.shift(1).fillna(0)` in two.
             last = tokens[-1] if tokens and re.match(r"\.[^\W\d]", token.token) else None
             if last and last.kind in (token.Kind.PYTHON, token.Kind.NAME):

@@ -15,10 +15,16 @@ from formulaic import Formula, SimpleFormula
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed, warn
 from genboot.model.columns import as_frame, checked_columns, require_columns
-from genboot.model.formula.encoding import FormulaEncoder, as_factor, design_matrix, taken
+from genboot.model.formula.encoding import (
+    FormulaEncoder,
+    as_factor,
+    design_matrix,
+    logical_factors,
+    taken,
+)
 from genboot.model.formula.evaluation import Evaluation, is_text
 from genboot.model.formula.expression import Expression
-from genboot.model.formula.functions import Factor, levels_of
+from genboot.model.formula.functions import Factor, is_whole, levels_of, positions
 from genboot.model.formula.parsing import bare_names, parse
 from genboot.model.rank import distance_from_origin
 from genboot.model.source import Source, Table, refuse_non_finite, require_width
@@ -34,6 +40,8 @@ class FormulaSource(Source):
         penalised: Whether the wider limit on columns holds.
     """
 
+    format_1 = False  # whether logicals are always numbers, and levels stay the floats they came as
+
     def __init__(self, formula: str, data: Any, roles: Iterable[Any], penalised: bool) -> None:
         self.description = formula
         self.frame = as_frame(data).copy(deep=False)
@@ -44,7 +52,7 @@ class FormulaSource(Source):
         columns = checked_columns(self.frame, self.parsed.columns, self.parsed.labels)
         self.columns = columns.reset_index(drop=True)
         if not len(columns):
-            raise GenbootError("The data leaves no rows to fit: it is empty.")
+            raise GenbootError("The data leaves no rows to fit: it is empty. Pass some rows.")
         self.values: dict[Expression, Evaluation] = {}
         width = 0
 
@@ -84,7 +92,8 @@ class FormulaSource(Source):
         if not len(terms):
             raise GenbootError(f"{self.description!r} has no terms to estimate. Add one.")
         self._refuse_large_expansion(values, len(rows), penalised)
-        matrix, spec = design_matrix(terms, values, len(rows))
+        logicals = set() if self.format_1 else logical_factors(terms, values)
+        matrix, spec = design_matrix(terms, values, logicals, len(rows))
         skip = int(not allow_intercept)
         names = [parsed.named(name) for name in spec.column_names][skip:]
         require_width(len(rows), len(names), penalised, "Use fewer terms.")
@@ -102,7 +111,7 @@ class FormulaSource(Source):
             design,
             allow_intercept and len(slopes) < len(terms),
             pd.concat([self._response(part, rows) for part in parsed.responses], axis=1),
-            FormulaEncoder(parsed, self.columns, self.values, values, spec, skip),
+            FormulaEncoder(parsed, self.columns, self.values, values, logicals, spec, skip),
             offset=np.sum(offsets, axis=0) if offsets else None,
             strata=[as_factor(taken(self._labels(part), rows)).values for part in parsed.strata],
             distances=self._distances(spec)[skip:],
@@ -123,13 +132,15 @@ class FormulaSource(Source):
         if not isinstance(value, Factor) and not is_text(value):
             return value
         factor = as_factor(value)
-        found = levels_of(factor.values)
-        if factor.levels is not None and (unlisted := set(found) - set(factor.levels)):
+        levels = levels_of(factor.values) if factor.levels is None else factor.levels
+        if unlisted := set(factor.values[positions(factor.values, levels) < 0]):
             raise GenbootError(
                 f"{part.name!r} has the values {listed(sorted(unlisted, key=str))}, which are not "
                 "among its levels. List them too, or leave their rows out of the data."
             )
-        levels = factor.levels or found
+        # One missing value is enough for pandas to store whole numbers as floats.
+        if self.values[part].missing.any() and all(map(is_whole, levels)) and not self.format_1:
+            levels = [int(level) for level in levels]
         return Factor(factor.values, factor.contrasts, levels, factor.spans_intercept)
 
     def _numbers(self, part: Expression, rows: Array) -> Array:
@@ -142,7 +153,8 @@ class FormulaSource(Source):
         value = self._levelled(part, rows)
         if isinstance(value, Factor):
             plain = taken(self.values[part].value, rows)
-            declared = value.values.astype(object).astype(pd.CategoricalDtype(value.levels))
+            codes = positions(value.values, value.levels or ())
+            declared = pd.Series(pd.Categorical.from_codes(codes, value.levels))
             value = declared if getattr(plain, "levels", None) else value.values
         elif part.columns != [part.name]:
             value = value.astype(float)

@@ -5,9 +5,10 @@ from simulated import assert_draws_exact, quietly, regression, with_rare_level
 from statsmodels.duration.hazard_regression import PHReg
 
 import genboot as gb
-from genboot.solvers.smooth.calculus import Calculus
-from genboot.solvers.smooth.cox_calculus import CoxCalculus
-from genboot.solvers.smooth.surface import Surface
+from genboot.solvers.smooth.cox_derivatives import CoxDerivatives
+from genboot.solvers.smooth.derivatives import Derivatives
+from genboot.solvers.smooth.objective import Objective
+from genboot.weights.grid import Point
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
@@ -68,10 +69,10 @@ def test_closed_form_derivatives_are_those_of_jax(ties, levels, penalty):
     family = gb.Cox(ties, strata=rng.integers(3, size=n))
     design = {"case_weights": rng.uniform(0.5, 2, n), "offset": rng.normal(size=n)}
     model = gb.Model.from_arrays(X, y, family, penalty=penalty, **design)
-    surface = Surface.of(model, np.nan, 0.3).moved(rng.normal(size=3))
-    closed, automatic = CoxCalculus(surface), Calculus(surface)
+    objective = Objective.of(model, Point(0.3, 0.0)).moved(rng.normal(size=3))
+    closed, automatic = CoxDerivatives(objective), Derivatives(objective)
     inputs = rng.normal(size=(5, 3)), rng.poisson(1, (5, n))
-    pairs = zip(closed.derivatives(*inputs), automatic.derivatives(*inputs), strict=True)
+    pairs = zip(closed.evaluate(*inputs), automatic.evaluate(*inputs), strict=True)
     for found, expected in [*pairs, (closed.scores(), automatic.scores())]:
         np.testing.assert_allclose(found, expected, atol=1e-12)
 

@@ -13,8 +13,9 @@ from sklearn.model_selection import PredefinedSplit
 from statsmodels.duration.hazard_regression import PHReg
 
 import genboot as gb
-from genboot.model.folds import read_folds
+from genboot.procedures.cross_validation.folds import read_folds
 from genboot.solvers.choose import exact_solver
+from genboot.weights.grid import Point
 
 RAW_LASSO = gb.ElasticNet(1, standardize=False)
 GRID = np.geomspace(1, 0.005, 12)
@@ -370,7 +371,9 @@ def test_ridge_influence_is_the_derivative_in_each_weight(standardize):
     model = lasso("poisson", gb.ElasticNet(0, standardize), case_weights=1.0 + LABELS)
     nudges = 1e-3 * np.eye(120)[:8]
     slopes = (gb.solve(model, 1 + nudges, 0.5) - gb.solve(model, 1 - nudges, 0.5)) / 2e-3
-    np.testing.assert_allclose(exact_solver(model).fit(0.5).influence()[:8], slopes, atol=1e-5)
+    np.testing.assert_allclose(
+        exact_solver(model).fit(Point(0.5, 0.0)).influence()[:8], slopes, atol=1e-5
+    )
 
 
 def test_separation_is_refused_only_for_unpenalised_terms():

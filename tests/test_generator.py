@@ -4,7 +4,7 @@ import statsmodels.api as sm
 from simulated import model_of, quietly, regression, with_rare_level
 
 import genboot as gb
-from genboot.generator.smooth import SmoothBlueprint
+from genboot.generator.smooth import SmoothProblem
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +103,8 @@ def test_a_failed_audit_warns_with_its_figures():
 @pytest.fixture
 def free_generator(monkeypatch):
     """Make "auto" believe that the generator is always the faster."""
-    monkeypatch.setattr("genboot.solvers.exact.ExactSolver.quickest_generator", 0)
-    monkeypatch.setattr(SmoothBlueprint, "seconds", lambda self, count: 1e-12 * count)
+    monkeypatch.setattr("genboot.solvers.exact.ExactSolver.least_training_cost", 0)
+    monkeypatch.setattr(SmoothProblem, "cost", lambda self, plan: 0)
 
 
 @pytest.mark.usefixtures("free_generator")

@@ -7,8 +7,12 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import enet_path, lars_path
 
+from genboot.design.design import Design
+from genboot.families import as_family
+from genboot.penalties import ElasticNet
 from genboot.solvers.interface import Status
 from genboot.solvers.path import PathSolver
+from genboot.weights.grid import Grid
 
 FAMILIES = ["gaussian", "binomial", "poisson"]
 MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp}
@@ -41,9 +45,16 @@ def problem(x, y, family="gaussian", intercept=True, free=(), **changes):
     } | changes
 
 
+def solver_for(spec):
+    offset = 0.0 if spec["offset"] is None else spec["offset"]
+    design = Design(spec["design"], spec["base_weights"], spec["intercept"], offset)
+    net = ElasticNet(spec["l1_ratio"], spec["standardize"])
+    return PathSolver(design, spec["response"], as_family(spec["family"]), net, spec["factors"])
+
+
 def fit(spec, grid, weights=None):
     weights = np.ones(len(spec["response"])) if weights is None else weights
-    return PathSolver(**spec).solve(np.atleast_2d(weights), np.asarray(grid, float))
+    return solver_for(spec).solve(np.atleast_2d(weights), Grid.of(grid, 0))
 
 
 def kkt_residual(spec, weights, grid, path):
@@ -125,7 +136,7 @@ def awkward_problem(seed):
         spec["factors"] *= rng.uniform(0.2, 3, len(spec["factors"]))
         spec["factors"][: min(p - 1, 2)] = 0
     weights = np.stack([rng.multinomial(n, np.ones(n) / n), rng.exponential(size=n)])
-    top = PathSolver(**spec).largest_lambda(np.ones(n)) or 1.0
+    top = solver_for(spec).largest_lambda() or 1.0
     return spec, weights, top * np.geomspace(1, 1e-3, rng.choice([2, 25]))[::-1]
 
 
@@ -168,11 +179,13 @@ def test_folds_equal_zero_weights(family):
     x[0, 6] = 1e9
     weights, grid = rng.exponential(size=(2, 90)), np.geomspace(0.3, 0.003, 8)
     spec = problem(x, y, family)
-    solver = pickle.loads(pickle.dumps(PathSolver(**spec)))
+    solver = pickle.loads(pickle.dumps(solver_for(spec)))
     training = (weights[:, None] * (folds != np.arange(4)[:, None])).reshape(8, 90)
     bounds = np.r_[0, np.cumsum(np.bincount(folds))]
-    shared = solver.solve_folds(weights, np.argsort(folds), bounds, grid).coefficients
-    np.testing.assert_allclose(shared, solver.solve(training, grid).coefficients, atol=1e-7)
+    shared = solver.solve_folds(weights, np.argsort(folds), bounds, Grid.of(grid, 0)).coefficients
+    np.testing.assert_allclose(
+        shared, solver.solve(training, Grid.of(grid, 0)).coefficients, atol=1e-7
+    )
     for row, path in zip(training, shared, strict=True):
         assert kkt_residual(spec, row, grid, path) < 1e-7
 
@@ -184,7 +197,7 @@ def test_largest_lambda_is_where_the_first_term_enters(family, intercept):
     x, y = simulate(rng, 100, 9, family)
     spec = problem(x + 1, y, family, intercept, free=[2], l1_ratio=0.7)
     weights = rng.exponential(size=100)
-    top = PathSolver(**spec).largest_lambda(weights)
+    top = solver_for(spec | {"base_weights": weights}).largest_lambda()
     path = fit(spec, [top, 0.9999 * top], weights).coefficients[0][:, spec["factors"] > 0]
     assert np.count_nonzero(path, axis=1).tolist() == [0, 1]
 
@@ -192,10 +205,10 @@ def test_largest_lambda_is_where_the_first_term_enters(family, intercept):
 @pytest.mark.parametrize("grid", [np.geomspace(2, 1e-3, 30), np.array([1e-3])])
 def test_a_stopped_path_holds_the_first_terms_that_lars_enters(grid):
     x, y = simulate(np.random.default_rng(5), 60, 100, "gaussian", correlation=0)
-    solver = PathSolver(**problem(x, y, intercept=False, standardize=False))
+    solver = solver_for(problem(x, y, intercept=False, standardize=False))
     entered = np.logical_or.accumulate(lars_path(x, y, method="lasso")[2].T != 0)
     for most in (1, 4, 9):
-        path = solver.solve_until(np.ones((1, 60)), grid, most).coefficients[0]
+        path = solver.solve_until(np.ones((1, 60)), Grid.of(grid, 0), most).coefficients[0]
         expected = entered[np.argmax(entered.sum(axis=1) == most)]
         np.testing.assert_array_equal(path.any(axis=0), expected)
 

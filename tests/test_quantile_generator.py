@@ -5,6 +5,7 @@ import pytest
 
 import genboot as gb
 from genboot.generator.audit import Comparison
+from genboot.weights.grid import Grid
 
 TAUS = np.arange(2, 19, 2) / 20
 
@@ -45,13 +46,13 @@ def test_the_process_has_the_exact_standard_errors_at_every_level(model, generat
 
 def test_the_audit_sees_errors_that_show_only_between_levels(generator):
     rng = np.random.default_rng(4)
-    grid = np.array([0.1, 0.9])
-    centres, bases = map(np.array, zip(*map(generator.blueprint.frame, grid), strict=True))
+    grid = Grid.of(0, [0.1, 0.9])
+    centres, bases = map(np.array, zip(*map(generator.problem.frame, grid), strict=True))
     shared, own, error = rng.normal(size=(3, 2000, 2, 5)) @ bases[0].T
     exact = centres + shared[:, :1] + 0.1 * own
     case = Comparison("outer", np.empty(0), grid, exact, exact, exact, 0)
-    assert generator.blueprint.measure([case]).passed
-    audit = generator.blueprint.measure([replace(case, generated=exact + 0.1 * error)])
+    assert generator.problem.measure([case]).passed
+    audit = generator.problem.measure([replace(case, generated=exact + 0.1 * error)])
     assert audit.error < 0.15
     assert not audit.passed
 
@@ -71,7 +72,7 @@ def test_clusters_case_weights_and_inner_weights():
     model = gb.Model.from_arrays(x, y, gb.Quantile(0.3), **options)
     boot = gb.bootstrap(model, 30, 20, "dirichlet", method="generator", rng=1)
     assert boot.audit.passed
-    assert boot.audit.n_solves == 2 * boot.generator.blueprint.n_audit
+    assert boot.audit.n_solves == 2 * boot.generator.problem.n_audit
 
 
 def test_plateaus_of_ties_fail_the_audit_aloud(model):

@@ -7,8 +7,8 @@ import pytest
 from sklearn.linear_model import lars_path
 
 import genboot as gb
-from genboot.model.folds import weighted_copies
-from genboot.procedures.stability import _Halves
+from genboot.procedures.cross_validation.folds import weighted_copies
+from genboot.procedures.cross_validation.stability import _Halves
 
 
 def planted(seed, n=150, p=200, family="gaussian", signal=1.0, **options):

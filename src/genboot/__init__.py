@@ -6,23 +6,24 @@ Names are imported on first use, because the numerical libraries together take s
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# ruff: noqa: F401
 if TYPE_CHECKING:
     from genboot.errors import GenbootError, GenbootWarning
     from genboot.families import Cox, Huber, Quantile
     from genboot.generator.audit import Audit
     from genboot.generator.generator import Generator
-    from genboot.generator.train import train
     from genboot.model.model import Model
-    from genboot.model.penalty import ElasticNet
+    from genboot.penalties import ElasticNet, Penalty
     from genboot.procedures.bootstrap.result import BootstrapResult
     from genboot.procedures.bootstrap.run import bootstrap
-    from genboot.procedures.cross_validation import cross_validate
+    from genboot.procedures.cross_validation.nested import nested_cross_validate
+    from genboot.procedures.cross_validation.run import cross_validate
+    from genboot.procedures.cross_validation.stability import stability_selection
     from genboot.procedures.loading import load
-    from genboot.procedures.nested_cross_validation import nested_cross_validate
-    from genboot.procedures.quantile_process import quantile_process
-    from genboot.procedures.quantile_result import QuantileProcess
+    from genboot.procedures.quantiles.result import QuantileProcess
+    from genboot.procedures.quantiles.run import quantile_process
     from genboot.procedures.quantity import Statistic
-    from genboot.procedures.stability import stability_selection
+    from genboot.procedures.train import train
     from genboot.solvers.solve import solve
     from genboot.weights.schemes import MovingBlock
 
@@ -32,48 +33,27 @@ _HOMES = {
     "Audit": "generator.audit",
     "BootstrapResult": "procedures.bootstrap.result",
     "Cox": "families",
-    "ElasticNet": "model.penalty",
+    "ElasticNet": "penalties",
     "GenbootError": "errors",
     "GenbootWarning": "errors",
     "Generator": "generator.generator",
     "Huber": "families",
     "Model": "model.model",
     "MovingBlock": "weights.schemes",
+    "Penalty": "penalties",
     "Quantile": "families",
-    "QuantileProcess": "procedures.quantile_result",
+    "QuantileProcess": "procedures.quantiles.result",
     "Statistic": "procedures.quantity",
     "bootstrap": "procedures.bootstrap.run",
-    "cross_validate": "procedures.cross_validation",
+    "cross_validate": "procedures.cross_validation.run",
     "load": "procedures.loading",
-    "nested_cross_validate": "procedures.nested_cross_validation",
-    "quantile_process": "procedures.quantile_process",
+    "nested_cross_validate": "procedures.cross_validation.nested",
+    "quantile_process": "procedures.quantiles.run",
     "solve": "solvers.solve",
-    "stability_selection": "procedures.stability",
-    "train": "generator.train",
+    "stability_selection": "procedures.cross_validation.stability",
+    "train": "procedures.train",
 }
-__all__ = [
-    "Audit",
-    "BootstrapResult",
-    "Cox",
-    "ElasticNet",
-    "GenbootError",
-    "GenbootWarning",
-    "Generator",
-    "Huber",
-    "Model",
-    "MovingBlock",
-    "Quantile",
-    "QuantileProcess",
-    "Statistic",
-    "bootstrap",
-    "cross_validate",
-    "load",
-    "nested_cross_validate",
-    "quantile_process",
-    "solve",
-    "stability_selection",
-    "train",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

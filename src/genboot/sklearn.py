@@ -18,10 +18,10 @@ from genboot.errors import GenbootError
 from genboot.families import as_family
 from genboot.limits import require_choice, require_count, require_share
 from genboot.model.model import Model
-from genboot.model.penalty import ElasticNet
+from genboot.penalties import ElasticNet
 from genboot.procedures.bootstrap.run import bootstrap
-from genboot.procedures.cross_validation import cross_validate
-from genboot.procedures.curve import RULES
+from genboot.procedures.cross_validation.result import RULES
+from genboot.procedures.cross_validation.run import cross_validate
 from genboot.solvers.parallel import split
 
 __all__ = ["PenalisedClassifier", "PenalisedRegressor"]

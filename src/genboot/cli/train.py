@@ -76,5 +76,5 @@ def train(
         if not isinstance(trained, gb.Generator):
             raise GenbootError(f"{generator} holds a result, not a generator.")
         trained = trained.train(**schedule)
-    seed = trained.blueprint.demand.sampler.seed
+    seed = trained.problem.plan.sampler.seed
     output.show(trained, trained.summary(), {"Training": trained.plot}, seed)

@@ -1,13 +1,24 @@
 """Losses. A subclass of `LinearFamily` with a `name` is a family that `Model` accepts."""
 
 from genboot.errors import GenbootError, listed
-from genboot.families import glm, robust  # noqa: F401 (defining a family registers it)
-from genboot.families.base import FAMILIES, Family, LinearFamily
+from genboot.families.base import FAMILIES, Family
 from genboot.families.cox import Cox
-from genboot.families.custom import CustomLoss
+from genboot.families.glm import Binomial, Gamma, Gaussian, Poisson
+from genboot.families.linear import LinearFamily
 from genboot.families.robust import Huber, Quantile
 
-__all__ = ["Cox", "CustomLoss", "Family", "Huber", "LinearFamily", "Quantile", "as_family"]
+__all__ = [
+    "Binomial",
+    "Cox",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "Huber",
+    "LinearFamily",
+    "Poisson",
+    "Quantile",
+    "as_family",
+]
 
 
 def as_family(family: str | Family) -> Family:
@@ -19,6 +30,6 @@ def as_family(family: str | Family) -> Family:
         return Quantile(0.5)
     if name not in FAMILIES:
         raise GenbootError(
-            f"Unknown family {family!r}. The families are {listed([*FAMILIES, 'lad'], 20)}."
+            f"Unknown family {family!r}. Use one of {listed([*FAMILIES, 'lad'], 20)}."
         )
     return FAMILIES[name]()

@@ -1,8 +1,8 @@
-"""What a family supplies."""
+"""What a family supplies: the loss, and what solvers and procedures may assume about it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,41 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 
+if TYPE_CHECKING:
+    from genboot.families.linear import LinearFamily
+    from genboot.families.losses import Losses
+
 FAMILIES: dict[str, type["Family"]] = {}
 
 
 @dataclass(frozen=True)
 class Family:
-    """A kind of loss. Families are hashable, and equal ones share their compiled code."""
+    """A kind of loss. Families are hashable, and equal ones share their compiled code.
+
+    Attributes:
+        smooth: Whether the loss has a continuous gradient.
+        separable: Whether it is a sum of one term for each row.
+        can_diverge: Whether some data put the optimum at infinity.
+        linear_tails: Whether a row can have no curvature, and still identify its terms.
+        has_baseline: Whether a free baseline absorbs any constant, so that there is no intercept.
+        has_levels: Whether its η is a quantile level.
+        binary: Whether it predicts the probability of an event.
+        response_form: R's function for its response of two columns, if it has one.
+        ratio_name: What summaries call the exponential of a coefficient, if they show it.
+        row_cost: Nominal seconds for one row's loss and slope.
+    """
 
     name: ClassVar[str]
     smooth: ClassVar[bool] = True
-    can_diverge: ClassVar[bool] = False  # whether some data put the optimum at infinity
-    response_form: ClassVar[str | None] = None  # R's function for a response of two columns
+    separable: ClassVar[bool] = True
+    can_diverge: ClassVar[bool] = False
+    linear_tails: ClassVar[bool] = False
+    has_baseline: ClassVar[bool] = False
+    has_levels: ClassVar[bool] = False
+    binary: ClassVar[bool] = False
+    response_form: ClassVar[str | None] = None
+    ratio_name: ClassVar[str | None] = None
+    row_cost: ClassVar[float] = 2e-9
 
     def __init_subclass__(cls, register: bool = True) -> None:
         if register and "name" in vars(cls):
@@ -31,9 +55,34 @@ class Family:
         """The loss's own parameter η: NaN if it has none, None if the data decide it."""
         return float("nan")
 
+    @property
+    def linear(self) -> "LinearFamily | None":
+        """This family, if each row's loss depends on that row's linear predictor alone."""
+        return None
+
+    @property
+    def weights_repeat_rows(self) -> bool:
+        """Whether a whole-number weight is the same as that many copies of its row."""
+        return True
+
+    def losses(self, model: Any) -> "Losses":
+        """The loss of a model's rows, for JAX."""
+        raise NotImplementedError
+
+    def describe(self, eta: Array) -> str:
+        """What a summary says about the family, at these values of η."""
+        if np.isnan(self.eta or 0) or not len(eta):
+            return self.name
+        many = f"{len(eta)} levels from {eta.min():g} to {eta.max():g}"
+        return f"{self.name} ({many if len(eta) > 1 else f'{eta[0]:g}'})"
+
+    def unpack(self, theta: Any) -> Any:
+        """The flat coefficients, in the form that a user's own functions get."""
+        return theta
+
     def check_eta(self, eta: Array) -> None:
         """Refuse values of η that the loss does not take."""
-        raise GenbootError(f"The {self.name} family has no parameter eta.")
+        raise GenbootError(f"The {self.name} family has no parameter eta. Leave eta out.")
 
     def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
         """Return the response as numbers, and which value is the event, if there is one."""
@@ -59,30 +108,6 @@ class Family:
         return linear
 
 
-@dataclass(frozen=True)
-class LinearFamily(Family):
-    """A loss per row, of its response and its linear predictor."""
-
-    location: ClassVar[bool] = False  # the loss depends on `y - linear` alone
-    quadratic: ClassVar[bool] = False
-
-    def loss(self, linear: Any, y: Any, eta: Any) -> Any:
-        """Each row's loss. Written on `linear.__array_namespace__()`, it serves JAX and NumPy."""
-        raise NotImplementedError
-
-    def least_loss(self, y: Array) -> Array:
-        """Each row's loss under a perfect prediction, from which the deviance is measured."""
-        return np.zeros(len(y))
-
-    def start(self, y: Array) -> Array:
-        """A rough linear predictor for each row, from which the first fit sets out."""
-        return y
-
-    def choose_eta(self, design: Array, y: Array, weights: Array) -> float:
-        """Decide η from the data, for a family whose `eta` is None."""
-        raise NotImplementedError
-
-
 def read_events(
     column: pd.Series, choose: Callable[[list[Any]], Any] = lambda values: values[1]
 ) -> tuple[Array, str]:
@@ -92,11 +117,14 @@ def read_events(
     else:
         values = sorted(column.unique(), key=lambda v: v.casefold() if isinstance(v, str) else v)
     if len(values) == 1:
-        raise GenbootError(f"The response {column.name!r} is constant: every row is {values[0]!r}.")
+        raise GenbootError(
+            f"The response {column.name!r} is constant: every row is {values[0]!r}. Use data in "
+            "which both outcomes occur."
+        )
     if len(values) != 2:
         raise GenbootError(
             f"{column.name!r} must be numeric or two-valued, but it has {len(values)} values: "
-            f"{listed(values)}."
+            f"{listed(values)}. Choose the event, as in I({column.name} == {values[0]!r})."
         )
     event = choose(values)
     return (column == event).to_numpy(dtype=float), f"{column.name} = {event}"
@@ -107,5 +135,5 @@ def refuse_values(bad: Array, y: Array, name: str, rule: str) -> None:
     if bad.any():
         raise GenbootError(
             f"{rule}, but {name!r} breaks that in {np.count_nonzero(bad)} rows, "
-            f"first with {y[bad][0]:g}."
+            f"first with {y[bad][0]:g}. Correct those rows, or use another family."
         )

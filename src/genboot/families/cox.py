@@ -1,7 +1,7 @@
-"""The Cox model's options and response. Its likelihood needs risk sets: see solvers.smooth.cox."""
+"""The Cox model's options and response. Its loss is in `partial_likelihood`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,18 +11,11 @@ from genboot.errors import GenbootError, listed
 from genboot.families.base import Family, read_events, refuse_values
 from genboot.limits import require_choice
 
-_EVENT_WORDS = {
-    "event",
-    "dead",
-    "died",
-    "death",
-    "deceased",
-    "failed",
-    "failure",
-    "yes",
-    "y",
-    "true",
-}
+if TYPE_CHECKING:
+    from genboot.families.losses import Losses
+
+_EVENT_WORDS = {"event", "dead", "died", "death", "deceased", "failed", "failure"}
+_EVENT_WORDS |= {"yes", "y", "true"}
 _CENSORED_WORDS = {"censored", "alive", "living", "survived", "no event", "none", "no", "false"}
 
 
@@ -52,7 +45,7 @@ def _with_near_ties_merged(times: Array) -> Array:
 
 @dataclass(frozen=True)
 class Cox(Family):
-    """Proportional hazards, for a formula `Surv(time, event) ~ x` or `time + event ~ x`.
+    """Proportional hazards (Cox 1972), for a formula `Surv(time, event) ~ x` or `time + event ~ x`.
 
     Args:
         ties: "efron" or "breslow".
@@ -64,10 +57,25 @@ class Cox(Family):
 
     name = "cox"
     response_form = "Surv"
+    ratio_name = "hazard_ratio"
+    separable = False
+    has_baseline = True
     can_diverge = True
 
     def __post_init__(self) -> None:
         require_choice("ties", self.ties, ("efron", "breslow"))
+
+    @property
+    def weights_repeat_rows(self) -> bool:
+        return self.ties != "efron"  # Efron's rule counts the tied rows
+
+    def losses(self, model: Any) -> "Losses":
+        from genboot.families.partial_likelihood import PartialLikelihood
+
+        return PartialLikelihood.build(model.predictors, model.response, self.ties == "efron")
+
+    def describe(self, eta: Array) -> str:
+        return f"{self.name} ({self.ties.title()} ties)"
 
     def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
         if columns.shape[1] == 3:
@@ -101,7 +109,7 @@ class Cox(Family):
 
     def check_response(self, y: Array, name: str) -> None:
         if not y[:, 1].any():
-            raise GenbootError(f"There are no events in {name!r}: every row is censored.")
+            raise GenbootError(f"Every row of {name!r} is censored: no events. Code events as 1.")
 
     def outcomes(self, y: Array) -> list[Array]:
         return [y[:, 1] > 0]

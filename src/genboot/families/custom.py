@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isnan, prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.families.base import Family
+
+if TYPE_CHECKING:
+    from genboot.families.losses import Losses
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,12 @@ class CustomLoss(Family, register=False):
     @property
     def eta(self) -> float:
         return self.default_eta
+
+    def losses(self, model: Any) -> "Losses":
+        from genboot.families.losses import CustomLosses
+
+        p = len(model.terms)
+        return CustomLosses(model.source.current(self), model.table.columns, np.zeros(p), np.eye(p))
 
     def check_eta(self, eta: Array) -> None:
         if isnan(self.default_eta):

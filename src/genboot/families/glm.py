@@ -1,4 +1,8 @@
-"""Generalised linear models. Each loss is the negative log-likelihood, less its constants."""
+"""Generalised linear models (Nelder and Wedderburn 1972).
+
+Each loss is the negative log-likelihood, less its constants. For another link, subclass one of
+these and write its `loss` and `mean`.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.families.base import LinearFamily, refuse_values
+from genboot.families.base import refuse_values
+from genboot.families.linear import LinearFamily
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,9 @@ class Gaussian(LinearFamily):
     def loss(self, linear: Any, y: Any, eta: Any) -> Any:
         return (y - linear) ** 2 / 2
 
+    def variance(self, mean: Array) -> Array:
+        return np.ones_like(mean)
+
 
 @dataclass(frozen=True)
 class Binomial(LinearFamily):
@@ -28,6 +36,7 @@ class Binomial(LinearFamily):
 
     name = "binomial"
     response_form = "cbind"
+    binary = True
     can_diverge = True
 
     def loss(self, linear: Any, y: Any, eta: Any) -> Any:
@@ -56,8 +65,11 @@ class Binomial(LinearFamily):
     def least_loss(self, y: Array) -> Array:
         return -_x_log_x(y) - _x_log_x(1 - y)
 
-    def start(self, y: Array) -> Array:
-        return np.log((y + 0.25) / (1.25 - y))
+    def rough_mean(self, y: Array) -> Array:
+        return (y + 0.25) / 1.5
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
 
     def mean(self, linear: Array) -> Array:
         return np.exp(-np.logaddexp(0, -linear))
@@ -82,8 +94,11 @@ class Poisson(LinearFamily):
     def least_loss(self, y: Array) -> Array:
         return y - _x_log_x(y)
 
-    def start(self, y: Array) -> Array:
-        return np.log(y + y.mean() / 4)
+    def rough_mean(self, y: Array) -> Array:
+        return y + y.mean() / 4
+
+    def variance(self, mean: Array) -> Array:
+        return mean
 
     def mean(self, linear: Array) -> Array:
         return np.exp(linear)
@@ -104,8 +119,8 @@ class Gamma(LinearFamily):
     def least_loss(self, y: Array) -> Array:
         return 1 + np.log(y)
 
-    def start(self, y: Array) -> Array:
-        return np.log(y + y.mean() / 4)
+    def rough_mean(self, y: Array) -> Array:
+        return y + y.mean() / 4
 
     def mean(self, linear: Array) -> Array:
         return np.exp(linear)

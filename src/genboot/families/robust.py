@@ -8,7 +8,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.families.base import LinearFamily
+from genboot.families.linear import LinearFamily
 from genboot.limits import require_share
 
 _EFFICIENT_THRESHOLD = 1.345  # in scales; 95% efficient when the errors are normal
@@ -17,12 +17,13 @@ _NORMAL_MEDIAN_DEVIATION = 0.6744897501960817
 
 @dataclass(frozen=True)
 class Quantile(LinearFamily):
-    """Quantile regression: the check loss at level `tau`, which is its η."""
+    """The check loss `r (τ − [r < 0])`, with `tau` as its η (Koenker and Bassett 1978)."""
 
     tau: float = 0.5
 
     name = "quantile"
     smooth = False
+    has_levels = True
     location = True
 
     def __post_init__(self) -> None:
@@ -43,7 +44,7 @@ class Quantile(LinearFamily):
 
 @dataclass(frozen=True)
 class Huber(LinearFamily):
-    """Huber regression: `r²/2` up to a threshold, which is its η, and linear beyond.
+    """The loss `r²/2` up to a threshold, which is its η, and linear beyond (Huber 1964).
 
     Args:
         delta: The threshold, in the response's units. By default it is 1.345 robust scales of the
@@ -53,6 +54,7 @@ class Huber(LinearFamily):
     delta: float | None = None
 
     name = "huber"
+    linear_tails = True
     location = True
 
     def __post_init__(self) -> None:
@@ -64,6 +66,11 @@ class Huber(LinearFamily):
     def eta(self) -> float | None:
         return self.delta
 
+    def describe(self, eta: Array) -> str:
+        if self.delta is None and len(eta) == 1:
+            return f"{self.name} (threshold {eta[0]:.4g})"
+        return super().describe(eta)
+
     def check_eta(self, eta: Array) -> None:
         if not (np.isfinite(eta) & (eta > 0)).all():
             raise GenbootError("Huber's threshold delta must be a positive number.")
@@ -74,7 +81,7 @@ class Huber(LinearFamily):
         size = xp.abs(residual)
         return xp.where(size <= eta, residual**2 / 2, eta * (size - eta / 2))
 
-    def start(self, y: Array) -> Array:
+    def rough_mean(self, y: Array) -> Array:
         """Wild responses are pulled in, or the first fit would start far from any of the others."""
         middle = np.median(y)
         reach = 20 * np.median(np.abs(y - middle))

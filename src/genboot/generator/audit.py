@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
+from genboot.weights.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Limits:
 
 
 SMOOTH_LIMITS = Limits(se=0.02, error=0.1)
-LUMPY_LIMITS = Limits(se=0.05, error=0.3)
+QUANTILE_LIMITS = Limits(se=0.05, error=0.3)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Comparison:
 
     kind: str
     weights: Array
-    grid: Array
+    grid: Grid
     exact: Array
     generated: Array
     linear: Array
@@ -103,7 +104,7 @@ def measure(
     comparisons: list[Comparison],
     limits: Limits,
     terms: list[str],
-    coordinates: Callable[[Array, Array], Array],
+    coordinates: Callable[[Array, Grid], Array],
     least_spread: Array | None = None,
 ) -> Audit:
     """Audit the terms, and the further `coordinates` (B, q) of fits (B, K, p) over a grid.

@@ -13,16 +13,19 @@ from typing import Any
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.generator.blueprint import Blueprint
+from genboot.generator.problem import TrainingProblem
 from genboot.generator.smooth import ScoreSteps
 from genboot.generator.steps import initial_steps
 from genboot.solvers.exact import ExactSolver
-from genboot.solvers.smooth.calculus import RowCalculus
+from genboot.solvers.smooth.derivatives import RowDerivatives
 from genboot.solvers.smooth.solver import SmoothSolver
+from genboot.weights.grid import Point
+from genboot.weights.plan import Plan
 from genboot.weights.units import Units
 from genboot.xla import cast, in_blocks, pytree
 
 _ONE_AT_A_TIME = Lock()
+_MAX_CURVATURE_ENTRIES = 2**25
 _POOLED_ROWS = 8192
 _STEP = 3.0  # standard errors: about as far as replicates go, and enough to smooth Huber's corners
 
@@ -49,7 +52,7 @@ class GroupedTask(ScoreSteps):
         return -loaded[1]
 
 
-class GroupedBlueprint(Blueprint):
+class GroupedProblem(TrainingProblem):
     """Unpenalised GLMs, Huber and users' losses, at one η."""
 
     exact: SmoothSolver
@@ -58,6 +61,12 @@ class GroupedBlueprint(Blueprint):
     n_validation = 32
     n_audit = 208
 
+    @staticmethod
+    def supports(exact: ExactSolver, plan: Plan) -> bool:
+        return plan.subgroups is not None and expands_by_group(
+            exact, plan, plan.sampler.units.count
+        )
+
     @property
     def task(self) -> GroupedTask:
         with _ONE_AT_A_TIME:  # the threads that check a network ask too
@@ -65,40 +74,50 @@ class GroupedBlueprint(Blueprint):
 
     @cached_property
     def _task(self) -> GroupedTask:
-        calculus = self.exact.anchor(self.span.low).calculus
-        assert isinstance(calculus, RowCalculus)
-        units, p = self.demand.sampler.units, len(self.model.terms)
+        derivatives: Any = self.exact.full_fit(self.plan.grid[0]).derivatives
+        units, p = self.plan.sampler.units, len(self.model.terms)
         width = min(-(-len(self.model.rows) // units.count), 1024)
-        scores = calculus.scores()
-        third = _third_derivative(calculus, scores, width).reshape(p, p * p)
+        scores = derivatives.scores()
+        third = _third_derivative(derivatives, scores, width).reshape(p, p * p)
         scores = units.collect(scores)
-        hessians = _group_hessians(calculus, units, width).reshape(-1, p * p)
+        hessians = _group_hessians(derivatives, units, width).reshape(-1, p * p)
         return cast(GroupedTask(scores, hessians, third), np.float32)
 
     def guesses(self, weights: Array) -> Array:
-        centre, basis = self.frame(self.span.low)
+        centre, basis = self.frame(self.plan.grid[0])
         return (centre - weights @ self.task.scores @ basis.T)[:, None]
 
-    def frame(self, value: float) -> tuple[Array, Array]:
-        surface = self.exact.anchor(self.span.low).surface
-        return surface.centre, surface.basis
+    def frame(self, point: Point) -> tuple[Array, Array]:
+        objective = self.exact.full_fit(self.plan.grid[0]).objective
+        return objective.centre, objective.basis
 
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:
         return initial_steps(rng, 3, len(self.model.terms))
 
-    def seconds(self, n_replicates: int) -> float:
-        return grouped_seconds(self.exact, self.n_inputs, n_replicates)
+    def draw_cost(self) -> float:
+        return grouped_costs(self.exact, self.n_inputs)[1]
+
+    def training_cost(self) -> float:
+        return grouped_costs(self.exact, self.n_inputs)[0]
 
 
-def grouped_seconds(exact: ExactSolver, n_groups: int, n_replicates: int) -> float:
-    """As `Blueprint.seconds`, before any groups exist."""
+def expands_by_group(exact: ExactSolver, plan: Plan, n_groups: int) -> bool:
+    """Whether the model's loss can be expanded for each of so many groups."""
+    model = exact.model
+    by_row = model.family.smooth and model.family.separable and model.penalty is None
+    small = n_groups * len(model.terms) ** 2 <= _MAX_CURVATURE_ENTRIES
+    return by_row and small and 2 * n_groups <= len(model.rows) and len(plan.grid) == 1
+
+
+def grouped_costs(exact: ExactSolver, n_groups: int) -> tuple[float, float]:
+    """The costs of training and of a draw, which are known before the groups are made."""
     n, p = len(exact.model.rows), len(exact.model.terms)
-    checks = (GroupedBlueprint.n_validation + GroupedBlueprint.n_audit) * exact.seconds(1)
-    setting_up = 0.6 + 1e-10 * (n + _POOLED_ROWS * 2 * p) * p * (p + 100)
-    return setting_up + checks + n_replicates * n_groups * (1e-9 + 1.2e-11 * p * p)
+    checks = (GroupedProblem.n_validation + GroupedProblem.n_audit) * exact.fit_cost(1)
+    expansion = 0.6 + 1e-10 * (n + _POOLED_ROWS * 2 * p) * p * (p + 100)
+    return expansion + checks, n_groups * (1e-9 + 1.2e-11 * p * p)
 
 
-def _group_hessians(calculus: RowCalculus, units: Units, width: int) -> Array:
+def _group_hessians(derivatives: RowDerivatives, units: Units, width: int) -> Array:
     """(S, p, p). Groups are cut into runs of one length, so that one compilation serves all."""
     assert units.of_row is not None
     sizes = np.bincount(units.of_row)
@@ -106,12 +125,12 @@ def _group_hessians(calculus: RowCalculus, units: Units, width: int) -> Array:
     firsts, order = np.cumsum(runs) - runs, np.argsort(units.of_row, kind="stable")
     places = np.arange(len(order)) + np.repeat(firsts * width - (np.cumsum(sizes) - sizes), sizes)
     rows, weights = np.zeros((runs.sum(), width), np.int64), np.zeros((runs.sum(), width))
-    rows.flat[places], weights.flat[places] = order, calculus.surface.weights[order]
-    origin = np.zeros((len(rows), len(calculus.surface.centre)))
-    return np.add.reduceat(_hessians(calculus, rows, weights, origin), firsts)
+    rows.flat[places], weights.flat[places] = order, derivatives.objective.weights[order]
+    origin = np.zeros((len(rows), len(derivatives.objective.centre)))
+    return np.add.reduceat(_hessians(derivatives, rows, weights, origin), firsts)
 
 
-def _third_derivative(calculus: RowCalculus, scores: Array, width: int) -> Array:
+def _third_derivative(derivatives: RowDerivatives, scores: Array, width: int) -> Array:
     """(p, p, p), by differences of the Hessian of a sample that favours influential rows."""
     n, p = scores.shape
     influence = np.einsum("ij,ij->i", scores, scores)
@@ -120,20 +139,20 @@ def _third_derivative(calculus: RowCalculus, scores: Array, width: int) -> Array
     marks = (np.arange(count * width) + 0.5) * expected[-1] / (count * width)
     rows = np.searchsorted(expected, marks).reshape(count, width)
     weights = (
-        calculus.surface.weights[rows]
+        derivatives.objective.weights[rows]
         * expected[-1]
         / (rows.size * np.diff(expected, prepend=0)[rows])
     )
     slopes = []
     for step in _STEP * np.eye(p):
         ahead, behind = (
-            _hessians(calculus, rows, weights, np.tile(end, (count, 1))) for end in (step, -step)
+            _hessians(derivatives, rows, weights, np.tile(end, (count, 1))) for end in (step, -step)
         )
         slopes.append((ahead - behind).sum(axis=0) / (2 * _STEP))
     return np.nan_to_num(slopes)
 
 
-def _hessians(calculus: RowCalculus, rows: Array, weights: Array, deltas: Array) -> Array:
+def _hessians(derivatives: RowDerivatives, rows: Array, weights: Array, deltas: Array) -> Array:
     return in_blocks(
-        calculus.run_hessians, -(-_POOLED_ROWS // rows.shape[1]), rows, weights, deltas
+        derivatives.run_hessians, -(-_POOLED_ROWS // rows.shape[1]), rows, weights, deltas
     )

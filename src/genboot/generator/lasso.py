@@ -1,5 +1,6 @@
-"""The generator's task for a lasso, ridge or elastic net, with its ADMM-shaped blocks.
+"""The generator's task for a lasso, ridge or elastic net.
 
+Its blocks are learned steps of ADMM (Boyd, Parikh, Chu, Peleato and Eckstein 2011).
 Coefficients are those of standardised columns, in standard errors, and δ is their distance from the
 full-data fit at the same λ.
 """
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.design import relative_spread
 from genboot.families import LinearFamily
 from genboot.xla import pytree
 
@@ -33,12 +35,12 @@ def anchor_at(anchors: Any, position: Any) -> Any:
     return (1 - share) * anchors[low] + share * anchors[xp.minimum(low + 1, last)]
 
 
-def initial_blocks(rng: np.random.Generator, n_blocks: int, pace: float) -> dict[str, Array]:
+def initial_blocks(rng: np.random.Generator, n_blocks: int, step_size: float) -> dict[str, Array]:
     """Parameters that make plain over-relaxed ADMM steps, until training finds better ones."""
     return {
         "features": rng.normal(0, _FEATURES**-0.5, (n_blocks, _FEATURES, _HIDDEN)),
         "controls": np.zeros((n_blocks, _HIDDEN, _CONTROLS)),
-        "bias": np.tile([0, np.log(pace), 0, 0], (n_blocks, 1)),
+        "bias": np.tile([0, np.log(step_size), 0, 0], (n_blocks, 1)),
     }
 
 
@@ -66,14 +68,14 @@ class LassoTask:
         design: (n, p) standardised columns, times the standard error that is δ's unit.
         linear: (n,) the linear predictor at the last anchor, where λ is smallest.
         weights: (n,) the model's own, scaled to give the objective a curvature of about 1.
-        centred: The columns less their means, if the penalty follows their weighted spread.
+        z_scores: The columns, if the penalty follows their weighted spread.
         factors: (p,) penalty factors, scaled as `weights` are.
         units: (p,) what the penalty measures, per unit of δ, on the full data.
         anchors: Full-data fits at evenly spaced positions.
         log_lambdas: At positions −1 and 1.
         vectors: (J, p, r) eigenvectors of the loss's Hessian at J evenly spaced positions.
         values: (J, r) their eigenvalues.
-        stiffness: (J,) a good ADMM penalty there, from which the blocks learn their own.
+        rho: (J,) a good ADMM penalty there, from which the blocks learn their own.
     """
 
     family: LinearFamily
@@ -82,27 +84,23 @@ class LassoTask:
     linear: Any
     response: Any
     weights: Any
-    centred: Any
+    z_scores: Any
     factors: Any
     units: Any
     anchors: Any
     log_lambdas: Any
     vectors: Any
     values: Any
-    stiffness: Any
+    rho: Any
 
     def load(self, weights: Any, position: Any) -> Loaded:
         anchor = anchor_at(self.anchors, position)
         weights = weights * self.weights
         shares = weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
         units, pinned = self.units[None], self.units == 0
-        if self.centred is not None:
-            square = shares @ self.centred**2
-            variance = square - (shares @ self.centred) ** 2
-            units, pinned = (
-                self.units * jnp.sqrt(jnp.maximum(variance, 0)),
-                variance <= 1e-5 * square,
-            )
+        if self.z_scores is not None:
+            spread, pinned = relative_spread(self.z_scores, weights)
+            units = self.units * spread
         low, high = self.log_lambdas
         strength = jnp.exp(low + (position + 1) / 2 * (high - low)) * self.factors
         l1, l2 = strength * self.l1_ratio, strength * (1 - self.l1_ratio)
@@ -131,33 +129,33 @@ class LassoTask:
         """One Newton step on the full fit's nonzero terms, by conjugate gradients."""
         active = (loaded.anchor != 0) | (loaded.l1_full == 0)
         origin = jnp.zeros((len(loaded.weights), len(active)), jnp.float32)
-        pull = -self._score(origin, loaded.linear, loaded.weights) - loaded.l2 * loaded.anchor
-        pull = active * (pull - loaded.l1 * jnp.sign(loaded.anchor))
+        descent = -self._score(origin, loaded.linear, loaded.weights) - loaded.l2 * loaded.anchor
+        descent = active * (descent - loaded.l1 * jnp.sign(loaded.anchor))
 
         def step(_: Any, state: Any) -> Any:
             delta, left, direction = state
             image = (direction @ loaded.vectors * loaded.values) @ loaded.vectors.T
             image = active * (image + (loaded.l2_full + 1e-4) * direction)
-            pace = _dot(left, left) / _dot(direction, image)
-            after = left - pace * image
+            step_size = _dot(left, left) / _dot(direction, image)
+            after = left - step_size * image
             return (
-                delta + pace * direction,
+                delta + step_size * direction,
                 after,
                 after + _dot(after, after) / _dot(left, left) * direction,
             )
 
-        return jax.lax.fori_loop(0, 12, step, (origin, pull, pull))[0]
+        return jax.lax.fori_loop(0, 12, step, (origin, descent, descent))[0]
 
     def anchored(self, parameters: Any, loaded: Loaded) -> Any:
         """Each block takes a Newton-like step on the weighted loss, then a soft threshold.
 
-        From its residuals, a small network sets its stiffness, pace, relaxation and momentum.
+        From its residuals, a small network sets its rho, step_size, relaxation and momentum.
         """
         anchor, vectors, values = loaded.anchor, loaded.vectors, loaded.values
         origin = jnp.zeros((len(loaded.weights), len(anchor)), jnp.float32)
         dual = -self._score(origin[:1], loaded.linear, self.weights[None]) + origin
-        places = jnp.linspace(-1, 1, len(self.stiffness), dtype=jnp.float32)
-        usual = jnp.interp(loaded.position, places, self.stiffness)
+        places = jnp.linspace(-1, 1, len(self.rho), dtype=jnp.float32)
+        usual = jnp.interp(loaded.position, places, self.rho)
 
         def block(state: Any, layer: Any) -> Any:
             smooth, sparse, dual, move, last_move, last_score = state
@@ -177,16 +175,16 @@ class LassoTask:
             seen = jax.lax.stop_gradient(jnp.concatenate(features, axis=1))
             hidden = jnp.tanh(seen @ layer["features"])
             controls = hidden @ layer["controls"] / 4 + layer["bias"]
-            firmness, pace, relaxation, momentum = jnp.split(controls, _CONTROLS, axis=1)
-            rho = usual * jnp.exp(3 * firmness)
-            pace = jnp.exp(pace - seen[:, 2:3] / 2)
+            log_rho, step_size, relaxation, momentum = jnp.split(controls, _CONTROLS, axis=1)
+            rho = usual * jnp.exp(3 * log_rho)
+            step_size = jnp.exp(step_size - seen[:, 2:3] / 2)
 
             force = imbalance + rho * gap
             along = force @ vectors
             step = (along / (values + rho)) @ vectors.T
             if vectors.shape[1] < len(anchor):
                 step += (force - along @ vectors.T) / rho
-            step = momentum * move - pace * step
+            step = momentum * move - step_size * step
             smooth = smooth + step
             relaxed = smooth + (0.5 + relaxation) * (smooth - sparse)
             target = relaxed + dual / rho

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.generator.blueprint import Blueprint, Task
+from genboot.generator.problem import Task, TrainingProblem
 from genboot.limits import require_room
 from genboot.solvers.interface import Solutions
 from genboot.solvers.parallel import block_size
+from genboot.weights.grid import Grid
 from genboot.xla import Resident, cast, compiled, in_blocks, pytree
 
 ARCHITECTURES = ("anchored", "wm-mlp", "mlp")
@@ -29,12 +30,12 @@ class Network:
 
     @classmethod
     def initial(
-        cls, architecture: str, blueprint: Blueprint, rng: np.random.Generator
+        cls, architecture: str, problem: TrainingProblem, rng: np.random.Generator
     ) -> "Network":
         """Before training. Every last layer is zero, so a plain network starts at the full fit."""
         if architecture == "anchored":
-            return cls(architecture, cast(blueprint.initial(rng), np.float32))
-        m, p = blueprint.n_inputs, len(blueprint.model.terms)
+            return cls(architecture, cast(problem.initial(rng), np.float32))
+        m, p = problem.n_inputs, len(problem.model.terms)
         require_room("Training this network", m, 8 * _WIDTH, "Use n_subgroups.")
         parameters = {
             "input": rng.normal(0, m**-0.5, (m, _WIDTH)),
@@ -72,16 +73,16 @@ def _forward(network: Network, task: Task, weights: Any, position: Any) -> Any:
 
 
 class NetworkSolver:
-    """A `Solver` over a fixed grid. Its weights are what the blueprint's task reads."""
+    """A `Solver` over a fixed grid. Its weights are what the problem's task reads."""
 
     def __init__(
-        self, network: Network, task: Resident[Task], blueprint: Blueprint, grid: Array
+        self, network: Network, task: Resident[Task], problem: TrainingProblem, grid: Grid
     ) -> None:
         self.network, self.task = Resident(network), task
-        self.positions = blueprint.span.position(grid).astype(np.float32)
-        self.frames = [blueprint.frame(value) for value in grid]
+        self.positions = problem.domain.positions(grid).astype(np.float32)
+        self.frames = [problem.frame(point) for point in grid]
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         return Solutions.solved(self.answers(weights, 1)[0])
 
     def answers(self, weights: Array, count: int = 2) -> list[Array]:

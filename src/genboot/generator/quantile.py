@@ -10,11 +10,13 @@ import numpy as np
 from scipy.special import expit, logit
 
 from genboot.arrays import Array
-from genboot.generator.audit import LUMPY_LIMITS
-from genboot.generator.blueprint import Blueprint
-from genboot.generator.demand import Demand
+from genboot.generator.audit import QUANTILE_LIMITS
+from genboot.generator.problem import TrainingProblem
 from genboot.generator.smooth import Knots
+from genboot.solvers.exact import ExactSolver
 from genboot.solvers.quantile import QuantileSolver
+from genboot.weights.grid import Grid, Point
+from genboot.weights.plan import Plan
 from genboot.xla import cast, pytree
 
 _KNOTS = 33
@@ -36,7 +38,7 @@ class _Loaded(NamedTuple):
     weights: Any  # (B, m)
     outside: Any  # (B, p), the summed scores of all other rows
 
-    def pull(self, sides: Any) -> Any:
+    def descent(self, sides: Any) -> Any:
         """The summed scores, with each near row's side between −1/2 and 1/2."""
         return self.outside + (self.weights * (sides + self.tau - 0.5)) @ self.rows
 
@@ -89,7 +91,7 @@ class QuantileTask:
         return (loaded.weights * crossed).sum(axis=1) - linear
 
     def first_order(self, loaded: _Loaded) -> Any:
-        return loaded.pull(jnp.where(loaded.residuals < 0, -0.5, 0.5).astype(loaded.rows.dtype))
+        return loaded.descent(jnp.where(loaded.residuals < 0, -0.5, 0.5).astype(loaded.rows.dtype))
 
     def anchored(self, parameters: Any, loaded: _Loaded) -> Any:
         """Each block smooths the score about the last block's, and steps along it.
@@ -100,41 +102,45 @@ class QuantileTask:
         rarity = jnp.full((len(loaded.weights), 1), jnp.log(4 * loaded.tau * (1 - loaded.tau)) / 2)
 
         def block(state: Any, layer: dict[str, Any]) -> Any:
-            answer, delta, move, pull, sides = jax.tree.map(_damped, state)
-            size, length = _size(pull), _size(move)
+            answer, delta, move, descent, sides = jax.tree.map(_damped, state)
+            size, length = _size(descent), _size(move)
             features = [
                 rarity,
                 jnp.log(size + 0.05) + 1,
                 jnp.log(length + 0.05) + 1,
                 jnp.log(_size(delta) + 0.5),
-                jnp.mean(pull * move, axis=1, keepdims=True) / (size * length),
+                jnp.mean(descent * move, axis=1, keepdims=True) / (size * length),
             ]
             hidden = jnp.tanh(jnp.concatenate(features, axis=1) @ layer["features"])
             controls = layer["bias"] + hidden @ layer["controls"] / 4
-            sharpness, pace, momentum, foresight, share = jnp.split(controls, 5, axis=1)
-            residuals = loaded.residuals - (delta + foresight * move) @ loaded.rows.T
+            sharpness, step_size, momentum, extrapolation, share = jnp.split(controls, 5, axis=1)
+            residuals = loaded.residuals - (delta + extrapolation * move) @ loaded.rows.T
             sides = jnp.clip(sides + jnp.exp(sharpness) * residuals, -0.5, 0.5)
-            pull = loaded.pull(sides)
-            move = jnp.exp(pace) * pull + momentum * move
+            descent = loaded.descent(sides)
+            move = jnp.exp(step_size) * descent + momentum * move
             delta += move
-            return (answer + share * (delta - answer), delta, move, pull, sides), None
+            return (answer + share * (delta - answer), delta, move, descent, sides), None
 
         origin = jnp.zeros_like(loaded.outside)
         sides = jnp.broadcast_to(jnp.clip(loaded.residuals, -0.5, 0.5), loaded.weights.shape)
         return jax.lax.scan(block, (*[origin] * 4, sides), parameters)[0][0]
 
 
-class QuantileBlueprint(Blueprint):
+class QuantileProblem(TrainingProblem):
     """Quantile regression, at one level or over a range of them."""
 
     exact: QuantileSolver
-    limits = LUMPY_LIMITS
+    limits = QUANTILE_LIMITS
     goal = 0.7
     learning_rate = 3e-3
     batch = 32
-    # Lumpy draws make the ratios of standard errors noisy, and the limits allow nothing for that.
+    # Discrete draws make the ratios of standard errors noisy, and the limits do not allow for it.
     n_validation = 384
     n_audit = 1024
+
+    @staticmethod
+    def supports(exact: ExactSolver, plan: Plan) -> bool:
+        return isinstance(exact, QuantileSolver)
 
     @cached_property
     def task(self) -> QuantileTask:
@@ -146,18 +152,18 @@ class QuantileBlueprint(Blueprint):
         lengths[weights == 0], residuals[weights == 0] = 1, np.inf
         design = rows / lengths[:, None]
         response = np.clip(residuals / lengths, -_FAR, _FAR)
-        ends = np.array([self.span.low, self.span.high])
+        ends = np.array([self.domain.eta.low, self.domain.eta.high])
         n_near = self._count_near(design, response)
         return cast(QuantileTask(design, response, weights, ends, self._knots, n_near), np.float32)
 
-    def frame(self, value: float) -> tuple[Array, Array]:
-        (centre, basis), knot = self._middle, _knot_at(self._knots, np.float64(value))
+    def frame(self, point: Point) -> tuple[Array, Array]:
+        (centre, basis), knot = self._middle, _knot_at(self._knots, np.float64(point.eta))
         return centre + basis @ knot.centres, basis @ knot.bases
 
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:
         n_blocks = self._n_blocks
-        # Sharpness and pace (as logarithms), momentum, foresight and the answer's share: the steps
-        # shorten, and the last ones are averaged.
+        # Sharpness and step size (as logarithms), momentum, extrapolation and the answer's share.
+        # The steps shorten, and the last ones are averaged.
         first, last = [-0.7, 0.2, 0.05, 0.2, 1.0], [-0.8, -0.8, 0.05, 0.2, 0.45]
         return {
             "features": rng.normal(0, _FEATURES**-0.5, (n_blocks, _FEATURES, _HIDDEN)),
@@ -165,25 +171,26 @@ class QuantileBlueprint(Blueprint):
             "bias": np.linspace(first, last, n_blocks),
         }
 
-    def seconds(self, n_replicates: int) -> float:
+    def draw_cost(self) -> float:
         n, p = self.model.design().shape
-        near = min(n, 5 * np.sqrt(n * p * (1 + self.demand.nested)))
-        draw = (n * (3 + 0.05 * p) + self._n_blocks * (150 + near * (0.5 + 0.05 * p))) / 2e9
-        kinds = 1 + self.demand.nested
-        audited = kinds * self.n_audit * len(self.check_grid(self.demand, True))
-        validated = kinds * self.n_validation * len(self.check_grid(self.demand, False))
-        checks = (audited + validated) * (self.exact.seconds(1) + draw)
-        # Compiling, and then about 50 steps, each as dear as 8 draws for every row of its batch.
-        training = self.exact.quickest_generator + (400 * self.batch + validated) * draw
-        return float(training + checks + n_replicates * len(self.demand.grid) * draw)
+        near = min(n, 5 * np.sqrt(n * p * (1 + self.plan.nested)))
+        return float(n * (3 + 0.05 * p) + self._n_blocks * (150 + near * (0.5 + 0.05 * p))) / 2e9
 
-    def check_grid(self, demand: Demand, thorough: bool) -> Array:
-        grid = super().check_grid(demand, thorough)
-        if thorough and 2 < len(demand.grid) <= _MOST_AUDITED_LEVELS:
-            return np.union1d(grid[1:-1:2], demand.grid)
+    def training_cost(self) -> float:
+        draw, kinds = self.draw_cost(), 1 + self.plan.nested
+        audited = kinds * self.n_audit * len(self.check_grid(self.plan, True))
+        validated = kinds * self.n_validation * len(self.check_grid(self.plan, False))
+        checks = (audited + validated) * (self.exact.fit_cost(1) + draw)
+        # Compiling, and then about 50 steps, each as dear as 8 draws for every row of its batch.
+        return self.exact.least_training_cost + (400 * self.batch + validated) * draw + checks
+
+    def check_grid(self, plan: Plan, thorough: bool) -> Grid:
+        grid = super().check_grid(plan, thorough)
+        if thorough and 2 < len(plan.grid) <= _MOST_AUDITED_LEVELS:
+            return Grid.of(0, np.union1d(grid.eta[1:-1:2], plan.grid.eta))
         return grid
 
-    def coordinates(self, fits: Array, grid: Array) -> Array:
+    def coordinates(self, fits: Array, grid: Grid) -> Array:
         """The whitened coordinates, and each term's differences between distant levels."""
         half = len(grid) // 2
         gaps = [fits[:, far] - fits[:, k] for k in range(half) for far in (-1 - k, k - half)]
@@ -192,15 +199,15 @@ class QuantileBlueprint(Blueprint):
     @property
     def _n_blocks(self) -> int:
         """More blocks where fewer rows a term lie beyond the most extreme level."""
-        beyond = min(self.span.low, 1 - self.span.high) * len(self.model.rows)
-        scarcity = len(self.model.terms) * (1 + self.demand.nested) / beyond
+        beyond = min(self.domain.eta.low, 1 - self.domain.eta.high) * len(self.model.rows)
+        scarcity = len(self.model.terms) * (1 + self.plan.nested) / beyond
         return int(np.clip(56 * np.sqrt(scarcity), 10, 64))
 
     def _standardised(self, tau: float) -> tuple[Array, float]:
         """A basis in which the fit's errors are about 1, and the loss's curvature in it."""
         root = self.exact.expansion(tau).root
         scores = self.exact.scores(tau, root)
-        units = self.demand.sampler.units
+        units = self.plan.sampler.units
         variance = np.mean(np.diag(units.covariance(units.centred(scores))))
         variance = max(variance, 1e-6 * np.mean(np.sum(scores**2, axis=0)))
         return root * np.sqrt(variance), variance
@@ -216,9 +223,9 @@ class QuantileBlueprint(Blueprint):
 
     @cached_property
     def _levels(self) -> Array:
-        if self.span.single:
-            return np.array([self.span.low])
-        low, high = self.span.low, self.span.high
+        if self.domain.eta.single:
+            return np.array([self.domain.eta.low])
+        low, high = self.domain.eta.low, self.domain.eta.high
         return np.array([low, *expit(np.linspace(logit(low), logit(high), _KNOTS)[1:-1]), high])
 
     @cached_property
@@ -234,7 +241,7 @@ class QuantileBlueprint(Blueprint):
     def _count_near(self, design: Array, response: Array) -> int:
         """Rows that may change sides at any level, rounded up so that compiled code is reused."""
         n, p = design.shape
-        reach, count = _REACH * np.sqrt((1 + self.demand.nested) / p), 64 + 4 * p
+        reach, count = _REACH * np.sqrt((1 + self.plan.nested) / p), 64 + 4 * p
         for centre, basis in zip(self._knots.centres, self._knots.bases, strict=True):
             near = np.abs(response - design @ centre) < reach * np.linalg.norm(basis)
             count = max(count, int(near.sum()))

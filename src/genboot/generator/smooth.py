@@ -1,6 +1,6 @@
 """The generator's task for a smooth loss, with a weight for each row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.generator.blueprint import Blueprint
+from genboot.generator.problem import TrainingProblem
 from genboot.generator.steps import initial_steps, take_steps
+from genboot.solvers.exact import ExactSolver
 from genboot.solvers.matrices import inverse_root
+from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.solver import SmoothSolver
-from genboot.solvers.smooth.surface import Surface
+from genboot.weights.grid import Grid, Point
+from genboot.weights.plan import Plan
 from genboot.xla import cast, pytree
 
 _KNOTS = 17
@@ -39,7 +42,7 @@ class ScoreSteps:
 @pytree()
 @dataclass(frozen=True)
 class Knots:
-    """Full-data fits over the span, in the surface's coordinates, to interpolate between."""
+    """Full-data fits over the span, in the objective's coordinates, to interpolate between."""
 
     values: Any
     centres: Any
@@ -54,78 +57,84 @@ class Knots:
         return Knots(*(xp.tensordot(shares, column, 1) for column in vars(self).values()))
 
 
-@pytree("logarithmic")
+@pytree("over_lambda")
 @dataclass(frozen=True)
 class SmoothTask(ScoreSteps):
     """The model's own objective."""
 
-    surface: Surface
+    whitened: Objective
     knots: Knots | None
-    logarithmic: bool
+    over_lambda: bool
 
     def load(self, weights: Any, position: Any) -> Any:
-        origin = jnp.zeros((len(weights), len(self.surface.centre)), weights.dtype)
-        return position, self.surface.load(weights), self.knots and self.knots.at(position), origin
+        origin = jnp.zeros((len(weights), len(self.whitened.centre)), weights.dtype)
+        return position, self.whitened.load(weights), self.knots and self.knots.at(position), origin
 
     def objective(self, delta: Any, loaded: Any) -> Any:
         _, weights, knot, _ = loaded
         if knot is None:
-            return self.surface.objective(delta, weights)
-        surface = self.surface.at(jnp.exp(knot.values) if self.logarithmic else knot.values)
-        return knot.scales * surface.objective(knot.centres + delta @ knot.bases.T, weights)
+            return self.whitened.value(delta, weights)
+        point = {"lam": jnp.exp(knot.values)} if self.over_lambda else {"eta": knot.values}
+        objective = replace(self.whitened, **point)
+        return knot.scales * objective.value(knot.centres + delta @ knot.bases.T, weights)
 
     def first_order(self, loaded: Any) -> Any:
         return -self.score(loaded[-1], loaded)
 
 
-class SmoothBlueprint(Blueprint):
-    """GLMs, Huber, Cox and users' losses, over any range of their η or a ridge's λ."""
+class SmoothProblem(TrainingProblem):
+    """GLMs, Huber, Cox and users' losses, over any range of η or of a smooth penalty's λ."""
 
     exact: SmoothSolver
 
+    @staticmethod
+    def supports(exact: ExactSolver, plan: Plan) -> bool:
+        return isinstance(exact, SmoothSolver)
+
     @cached_property
     def _middle(self) -> Any:
-        return self.exact.anchor(self.span.spread(3)[int(not self.span.single)])
+        return self.exact.full_fit(self.domain.spread(3)[int(not self.domain.single)])
 
     @cached_property
     def _knots(self) -> Knots | None:
-        if self.span.single:
+        if self.domain.single:
             return None
-        middle, values, columns = self._middle.surface, self.span.spread(_KNOTS), []
+        middle, grid, columns = self._middle.objective, self.domain.spread(_KNOTS), []
         inverse = np.linalg.inv(middle.basis)
-        for value in values:
-            surface = self.exact.anchor(value).surface
-            # The symmetric root, unlike each anchor's own, varies smoothly from knot to knot.
-            backward = np.linalg.solve(surface.basis, middle.basis)
+        for point in grid:
+            objective = self.exact.full_fit(point).objective
+            # The symmetric root, unlike each fit's own, varies smoothly from knot to knot.
+            backward = np.linalg.solve(objective.basis, middle.basis)
             basis = inverse_root(backward.T @ backward)
-            scale = surface.weights.sum() / middle.weights.sum()
-            columns.append((inverse @ (surface.centre - middle.centre), basis, scale))
-        values = np.log(values) if self.span.logarithmic else values
+            scale = objective.weights.sum() / middle.weights.sum()
+            columns.append((inverse @ (objective.centre - middle.centre), basis, scale))
+        values = grid.eta if self.domain.lam.single else np.log(grid.lam)
         return Knots(values, *(np.array(column) for column in zip(*columns, strict=True)))
 
     @cached_property
     def task(self) -> SmoothTask:
-        task = SmoothTask(self._middle.surface, self._knots, self.span.logarithmic)
+        task = SmoothTask(self._middle.objective, self._knots, not self.domain.lam.single)
         return cast(task, np.float32)
 
-    def frame(self, value: float) -> tuple[Array, Array]:
-        surface = self._middle.surface
+    def frame(self, point: Point) -> tuple[Array, Array]:
+        objective = self._middle.objective
         if self._knots is None:
-            return surface.centre, surface.basis
-        knot = self._knots.at(self.span.position(np.array([value]))[0])
-        return surface.centre + surface.basis @ knot.centres, surface.basis @ knot.bases
+            return objective.centre, objective.basis
+        knot = self._knots.at(self.domain.positions(Grid.of(*point))[0])
+        return objective.centre + objective.basis @ knot.centres, objective.basis @ knot.bases
 
     @property
     def _n_blocks(self) -> int:
         """More blocks where replicates' Hessians differ more from the full fit's."""
-        variety = len(self.model.terms) * (1 + self.demand.nested) / self.model.units.count
+        variety = len(self.model.terms) * (1 + self.plan.nested) / self.model.units.count
         return int(np.clip(np.ceil(1 + 16 * np.sqrt(variety)), 2, 12))
 
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:
         return initial_steps(rng, self._n_blocks, len(self.model.terms))
 
-    def seconds(self, n_replicates: int) -> float:
-        draw = (1 + self._n_blocks) * self.exact.sweep_seconds
-        checks = (self.n_validation + self.n_audit) * self.exact.seconds(1)
-        training = 2.5 + 200 * 3 * self.batch * draw
-        return training + checks + n_replicates * len(self.demand.grid) * draw
+    def draw_cost(self) -> float:
+        return (1 + self._n_blocks) * self.exact.gradient_cost
+
+    def training_cost(self) -> float:
+        checks = (self.n_validation + self.n_audit) * self.exact.fit_cost(1)
+        return 2.5 + 200 * 3 * self.batch * self.draw_cost() + checks

@@ -45,10 +45,14 @@ def take_steps(
             jnp.full_like(size, position),
         ]
         hidden = jnp.tanh(jnp.concatenate(features, axis=1) @ layer["features"])
-        pace, momentum, turn = jnp.split(hidden @ layer["controls"] / 4 + layer["bias"], 3, axis=1)
+        step_size, momentum, turn = jnp.split(
+            hidden @ layer["controls"] / 4 + layer["bias"], 3, axis=1
+        )
         correction = jnp.tanh(gradient / size @ layer["score_in"]) @ layer["score_out"]
         correction *= (1 + turn) / (_HIDDEN * delta.shape[1]) ** 0.5
-        move = size * (momentum * move / length + correction) - secant * jnp.exp(pace) * gradient
+        move = (
+            size * (momentum * move / length + correction) - secant * jnp.exp(step_size) * gradient
+        )
         return (delta + move, move, gradient), None
 
     return jax.lax.scan(block, (-first_score, -first_score, first_score), parameters)[0][0]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.generator.blueprint import Blueprint, Task
 from genboot.generator.checking import Check
 from genboot.generator.networks import Network
+from genboot.generator.problem import Task, TrainingProblem
 from genboot.report.progress import progress_bar
 from genboot.weights.sampler import Stream, random_stream
 from genboot.xla import Resident, compiled, settings
@@ -32,17 +32,21 @@ class Schedule:
 
 
 def fit_network(
-    blueprint: Blueprint, task: Resident[Task], network: Network, schedule: Schedule, done: int = 0
+    problem: TrainingProblem,
+    task: Resident[Task],
+    network: Network,
+    schedule: Schedule,
+    done: int = 0,
 ) -> tuple[Network, pd.DataFrame]:
     """Train on from step `done`. Returns the best network in validation, and the history."""
     anchored = network.architecture == "anchored"
-    rate = schedule.learning_rate or (blueprint.learning_rate if anchored else 1e-3)
+    rate = schedule.learning_rate or (problem.learning_rate if anchored else 1e-3)
     max_steps = schedule.max_steps or (2_000 if anchored else 20_000)
-    check = Check(blueprint, blueprint.demand, Stream.VALIDATION)
+    check = Check(problem, problem.plan, Stream.VALIDATION)
     audit = check(network, task)
     best, lowest, history = network, audit.share_of_limit, {done: (np.nan, audit.error)}
-    if schedule.always or lowest > blueprint.goal:
-        rounds = _Rounds(blueprint, task, network, done)
+    if schedule.always or lowest > problem.goal:
+        rounds = _Rounds(problem, task, network, done)
         length = min(max_steps, 50 if anchored else 500)
         record, stale, cuts = audit.error, 0, 0
         with progress_bar(max_steps, "Training", schedule.progress) as advance:
@@ -56,7 +60,7 @@ def fit_network(
                 far = not anchored and lowest > 1 and np.isfinite(audit.error)
                 if far or audit.share_of_limit < lowest:
                     best, lowest = rounds.network, audit.share_of_limit
-                if lowest <= blueprint.goal:
+                if lowest <= problem.goal:
                     break
                 stale = 0 if audit.error < 0.97 * record else stale + 1
                 record = min(record, audit.error)
@@ -71,10 +75,10 @@ class _Rounds:
     """Runs optimiser steps, several to a compiled call, on fresh weights."""
 
     def __init__(
-        self, blueprint: Blueprint, task: Resident[Task], network: Network, step: int
+        self, problem: TrainingProblem, task: Resident[Task], network: Network, step: int
     ) -> None:
-        self.blueprint, self.task, self.step = blueprint, task, step
-        self.together = 10 if 10 * blueprint.batch * blueprint.n_inputs <= _ROUND_WEIGHTS else 1
+        self.problem, self.task, self.step = problem, task, step
+        self.together = 10 if 10 * problem.batch * problem.n_inputs <= _ROUND_WEIGHTS else 1
         self.monitor = [part[0] for part in self._inputs(0, 1)]
         self.restart(network)
 
@@ -98,19 +102,19 @@ class _Rounds:
 
     def _inputs(self, first: int, steps: int) -> tuple[Array, Array]:
         """Weights (steps, V, b, m), and a position (steps, V) for each part of a batch."""
-        blueprint, demand = self.blueprint, self.blueprint.demand
-        rng = random_stream(demand.sampler.seed, Stream.NETWORK, first)
-        count = steps * blueprint.batch
-        start = first * blueprint.batch
-        kinds = demand.weights(Stream.TRAINING, range(start, start + count))
+        problem, plan = self.problem, self.problem.plan
+        rng = random_stream(plan.sampler.seed, Stream.NETWORK, first)
+        count = steps * problem.batch
+        start = first * problem.batch
+        kinds = plan.weights(Stream.TRAINING, range(start, start + count))
         weights = np.vstack(list(kinds.values()))
-        weights = blueprint.inputs(demand, weights[rng.permutation(len(weights))[:count]])
-        if blueprint.span.single:
+        weights = problem.inputs(plan, weights[rng.permutation(len(weights))[:count]])
+        if problem.domain.single:
             positions = np.zeros((steps, 1))
         else:  # overshooting puts extra weight on the ends, where errors are largest
             slots = np.arange(_POSITIONS_A_STEP) + rng.random((steps, _POSITIONS_A_STEP))
             positions = np.clip(2.2 * slots / _POSITIONS_A_STEP - 1.1, -1, 1)
-        weights = weights.reshape(*positions.shape, -1, blueprint.n_inputs)
+        weights = weights.reshape(*positions.shape, -1, problem.n_inputs)
         return weights.astype(np.float32, copy=False), positions.astype(np.float32)
 
 

@@ -7,41 +7,22 @@ import pandas as pd
 
 from genboot.arrays import Array
 from genboot.blas import one_blas_thread
+from genboot.design.rank import centred_within, independent_columns, tempered_weights
 from genboot.errors import GenbootError, listed
-from genboot.families import Cox, CustomLoss, Family
+from genboot.families import Family
 from genboot.limits import require_room
-from genboot.model.penalty import ElasticNet, Penalty, checked_lambdas
-from genboot.model.rank import centred_within, independent_columns, tempered_weights
 from genboot.model.source import NewRows, Source, Table
-
-PATH_FAMILIES = ("gaussian", "binomial", "poisson")
-
-
-def check_combination(family: Family, penalty: Penalty | None, options: dict[str, Any]) -> None:
-    """Refuse a family, penalty and offset that no solver takes together."""
-    custom = isinstance(family, CustomLoss)
-    if custom and options["offset"] is not None:
-        raise GenbootError("A model from a loss takes no offset. Add it inside the loss.")
-    if penalty is None:
-        return
-    if not isinstance(penalty, ElasticNet):
-        if not custom:
-            raise GenbootError("A function can be the penalty only in Model.from_loss.")
-    elif not family.smooth:
-        raise GenbootError(f"The {family.name} family does not take a penalty.")
-    elif penalty.l1_ratio > 0 and family.name not in PATH_FAMILIES:
-        raise GenbootError(
-            f"The lasso and the elastic net work with {listed(PATH_FAMILIES)}. The "
-            f"{family.name} family takes penalty='ridge'."
-        )
+from genboot.penalties import Penalty, checked_lambdas
 
 
-def check_formula(family: Family, source: Source, table: Table) -> None:
+def check_formula(family: Family, source: Source, table: Table, has_offset: bool) -> None:
     """Refuse the parts of a formula that belong to another family."""
+    if has_offset and table.design is None:
+        raise GenbootError("A model from a loss takes no offset. Add it inside the loss.")
     if source.form not in (None, family.response_form):
         owner = {"cbind": "binomial", "Surv": "cox"}[str(source.form)]
         raise GenbootError(f"A {source.form}() response needs family='{owner}'.")
-    if table.strata and not isinstance(family, Cox):
+    if table.strata and not family.has_baseline:
         raise GenbootError(
             "strata() gives a Cox model's baselines. To resample within groups, pass "
             "resample_within; for a term, write C()."
@@ -65,8 +46,7 @@ def rows_kept(source: Source, extras: dict[str, pd.Series], family: Family) -> t
     rows = np.flatnonzero(complete)
     if "frequencies" in extras:
         counts = extras["frequencies"].to_numpy()[rows].astype(np.int64)
-        if isinstance(family, Cox) and family.ties == "efron":
-            # Efron's rule counts tied rows, so only real copies give the long data's answer.
+        if not family.weights_repeat_rows:  # only real copies give the long data's answer
             require_room("The repeated rows", counts.sum(), 64, "Use gb.Cox(ties='breslow').")
             rows = np.repeat(rows, counts)
             del extras["frequencies"]
@@ -74,7 +54,7 @@ def rows_kept(source: Source, extras: dict[str, pd.Series], family: Family) -> t
             rows = rows[counts > 0]
     if not len(rows):
         cause = "every one has a missing value or no weight" if len(complete) else "it is empty"
-        raise GenbootError(f"The data leaves no rows to fit: {cause}.")
+        raise GenbootError(f"The data leaves no rows to fit: {cause}. Check the columns in use.")
     return rows, int(np.count_nonzero(~complete))
 
 
@@ -87,14 +67,12 @@ def read_response(family: Family, table: Table, weights: Array) -> tuple[Array, 
     family.check_response(response, name)
     family.check_response(counted, name)
     if (counted == counted[0]).all():
-        raise GenbootError(f"The response {name!r} is constant, so there is nothing to estimate.")
+        raise GenbootError(f"The response {name!r} is constant. Use rows in which it varies.")
     return np.array(response), event
 
 
 @one_blas_thread()
-def terms_kept(
-    family: Family, table: Table, weights: Array, factors: Array, baselines: Array | None
-) -> Array:
+def terms_kept(table: Table, weights: Array, factors: Array, baselines: Array | None) -> Array:
     """Mark the terms to estimate: the penalised ones, and the others unless collinear."""
     free, n_rows = factors == 0, np.count_nonzero(weights)
     if n_rows < free.sum():
@@ -107,11 +85,13 @@ def terms_kept(
         design = table.design if free.all() else table.design[:, free]
         distances = None if table.distances is None else table.distances[free]
         raw, tempered = None, tempered_weights(design, weights)
-        if isinstance(family, Cox):
+        if baselines is not None:
             raw, design = design, centred_within(design, baselines, tempered)
         kept[free] = independent_columns(design, tempered, distances, raw)
     if not kept.any():
-        raise GenbootError("The model has no terms to estimate: none of its columns varies.")
+        raise GenbootError(
+            "The model has no terms to estimate: no column varies. Add one that does."
+        )
     return kept
 
 
@@ -121,8 +101,8 @@ def reject_inestimable(
     """Reject new rows whose dropped columns are not what the kept ones made them in the data."""
     assert table.design is not None
     design, columns = table.design[weights > 0], np.where(new.rejected[:, None], 0, new.design)
-    if table.response is not None and table.response.shape[1] == 2:  # Cox: the baseline is free
-        if baselines is not None:
+    if baselines is not None:
+        if baselines.any():
             return
         design, columns = design - design[0], columns - design[0]
     elif table.intercept:

@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from genboot.design.rank import triangular_factor
 from genboot.errors import GenbootError, silenced
-from genboot.families import Cox, CustomLoss
 from genboot.model.extras import read_extra, sampling_units
 from genboot.model.model import Model
-from genboot.model.rank import centred_within, triangular_factor
 
 
 class _SavedModel(Model):
@@ -52,13 +51,12 @@ def _as_then(model: Model, floats: str) -> Iterator[Model]:
     if model.trials:
         kept = {role: column.iloc[old.rows] for role, column in extras.items()}
         old = old.altered(units=sampling_units(len(old.rows), kept), _options=model._options)
-    if isinstance(old.family, Cox):
+    if old.family.has_baseline:
         times = old.table.response.iloc[:, 0].to_numpy(float)
         old = old.altered(response=np.column_stack([times, old.response[:, 1]]))
     yield old
     while old._design is not None and len(free := np.flatnonzero(old.factors == 0)):
-        design = old.design()[:, free]
-        design = centred_within(design, old.baselines) if isinstance(old.family, Cox) else design
+        design = old.predictors.beyond_baselines()[:, free]
         factor = triangular_factor(design, old.weights)
         if not len(weak := free[np.abs(np.diag(factor)) <= 1e-7 * np.linalg.norm(factor, axis=0)]):
             return
@@ -92,18 +90,27 @@ def _on_complete_rows(source: Any, model: Model, penalised: bool, floats: str) -
 
 
 def _fingerprint(model: Model) -> str:
-    family, units, net = model.family, model.units, model.elastic_net
-    arrays = [model._design, model.response, model.offset, model.weights, model.baselines]
+    family, units, penalty = model.family, model.units, model.penalty
+    stratified = "strata" in model._extras or (
+        model.baselines is not None and model.baselines.any()
+    )
+    baselines = model.baselines if stratified else None
+    arrays = [model._design, model.response, model.offset, model.weights, baselines]
     arrays += [model.factors, units.of_row, units.copies, units.bounds]
     shown = (f"{f.name}={getattr(family, f.name)!r}" for f in fields(family) if f.repr)
     described = f"{type(family).__qualname__}({', '.join(shown)})"
-    if isinstance(family, CustomLoss):
-        losses, cost = model.source.probed(model.table.columns, model.penalty, (0, 0.01))
-        values = (*map(np.nansum, losses), *cost, model.source.family.eta)
+    net = hasattr(penalty, "l1_ratio") and tuple(penalty.identity(0))  # type: ignore[union-attr]
+    if model.predictors is None:
+        from genboot.xla import compiled
+
+        (_, first), (point, second) = (
+            model.source.probed(model.table.columns, s) for s in (0, 0.01)
+        )
+        cost = [compiled(penalty.value)(point)] if penalty and not net else []
+        values = (np.nansum(first), np.nansum(second), *cost, model.source.family.eta)
         described = repr([f"{float(value):.7e}" for value in values])
         arrays += list(model.table.columns.values())
-    penalty = net and (float(net.l1_ratio), net.standardize)
-    text = f"({model.terms!r}, {described}, {penalty!r}, {units.stratified!r})"
+    text = f"({model.terms!r}, {described}, {net or None!r}, {units.stratified!r})"
     total = hashlib.sha256(text.encode())
     for array in arrays:
         total.update(b"-" if array is None else np.ascontiguousarray(array, "<f8").data)

@@ -10,7 +10,8 @@ import pandas as pd
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, unknown_name
-from genboot.families import CustomLoss
+from genboot.families import Family
+from genboot.families.custom import CustomLoss
 from genboot.model.columns import as_frame, checked_columns
 from genboot.model.source import Source, Table, refuse_non_finite
 from genboot.model.tracing import Trace, traced
@@ -85,11 +86,6 @@ class LossSource(Source):
         """The family, marked with what its function computes now."""
         return replace(family, digest=self._trace(family).digest)
 
-    def penalty_digest(self, penalty: Callable[[Any], Any]) -> str:
-        """Check a user's penalty, and return its `Trace.digest`."""
-        usage = "It is called as penalty(theta)."
-        return traced("penalty", usage, penalty, self.family.unpack(self.init)).digest
-
     def _trace(self, family: CustomLoss) -> Trace:
         usage = (
             "It is called as loss(theta, row), with eta third if from_loss was given one. row is a "
@@ -99,26 +95,19 @@ class LossSource(Source):
         eta = [family.eta] * family.takes_eta
         return traced("loss", usage, family.function, family.unpack(self.init), row, *eta)
 
-    def signature(self, columns: dict[str, Array], penalty: Any) -> list[str]:
+    def signature(self, family: Family, table: Table) -> list[Any]:
         """Values that tell this loss from another, rounded so that all machines agree on them.
 
         They are sums of sizes, which cannot cancel and leave only rounding error.
         """
-        losses, cost = self.probed(columns, penalty, (0.02, 0.01))
-        values = [*(np.nansum(np.abs(part)) for part in losses), *cost, self.family.eta]
+        losses = [self.probed(table.columns, step)[1] for step in (0.02, 0.01)]
+        values = [*(np.nansum(np.abs(part)) for part in losses), self.family.eta]
         return [f"{float(value):.7e}" for value in values]
 
-    def probed(
-        self, columns: dict[str, Array], penalty: Any, steps: Sequence[float]
-    ) -> tuple[list[Array], list[Any]]:
-        """The rows' losses at these steps from `init`, and any user's penalty at the last."""
-        wave = np.cos(np.arange(len(self.init)))
-        points = [self.init + step * wave * (np.abs(self.init) + 0.1) for step in steps]
-        losses = [self._evaluate(at, columns)[0] for at in points]
-        if not callable(penalty):
-            return losses, []
-        with jax.enable_x64(True):
-            return losses, [penalty(self.family.unpack(jax.numpy.asarray(points[-1])))]
+    def probed(self, columns: dict[str, Array], step: float) -> tuple[Array, Array]:
+        """A point at this step from `init`, and the rows' losses there."""
+        point = self.init + step * np.cos(np.arange(len(self.init))) * (np.abs(self.init) + 0.1)
+        return point, self._evaluate(point, columns)[0]
 
     def _evaluate(self, theta: Array, columns: dict[str, Array]) -> tuple[Array, Array]:
         n = len(next(iter(columns.values())))

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.design import Design
 from genboot.errors import GenbootError, listed, warn
-from genboot.families import Cox, CustomLoss, Family, as_family
+from genboot.families import Family, as_family
 from genboot.model import checks
 from genboot.model.columns import as_frame, numbers_or_missing, require_columns
 from genboot.model.extras import LABELS, crossed_codes, label_codes, read_extra, sampling_units
-from genboot.model.fingerprint import digest, settings
+from genboot.model.fingerprint import digest
 from genboot.model.given_weights import counted_once
-from genboot.model.penalty import ElasticNet, Penalty, as_penalty
 from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix
 from genboot.model.trials import as_trials
+from genboot.penalties import Penalty, as_penalty
 from genboot.weights.units import Units
 
 _EXTRAS = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
@@ -33,13 +34,13 @@ class Model:
         formula: Such as `"y ~ x + C(group) + bs(age, df=5)"`, in R's or formulaic's notation.
         data: A pandas or polars frame, or a dict of arrays.
         family: "gaussian", "binomial", "poisson", "gamma" (log link), "lad", "quantile", "huber",
-            "cox", or a `Quantile`, `Huber` or `Cox`.
+            "cox", or a family such as `Quantile`, `Huber` or `Cox`.
         offset: Added to the linear predictor. This and the next four are column names or arrays.
         case_weights: Sampling weights, which multiply the resampling weights.
         frequencies: Repeat counts, which are resampled as individuals.
         cluster: Labels of groups of rows that are drawn whole.
         resample_within: Labels of strata that are resampled apart.
-        penalty: "lasso", "ridge" or an `ElasticNet`.
+        penalty: "lasso", "ridge", or a `Penalty` such as `ElasticNet`.
         lam: The penalty's weight λ.
 
     Attributes:
@@ -68,7 +69,7 @@ class Model:
     event: str | None
     n_missing: int
     dropped: tuple[str, ...]
-    baselines: Array | None  # a Cox model's stratum of each row
+    baselines: Array | None  # each row's stratum, in a family that has a baseline
     trials: bool  # whether binomial counts were split into their trials
     source: Any
     table: Table
@@ -88,7 +89,7 @@ class Model:
         frequencies: Any = None,
         cluster: Any = None,
         resample_within: Any = None,
-        penalty: str | ElasticNet | None = None,
+        penalty: str | Penalty | None = None,
         lam: float | None = None,
     ) -> None:
         from genboot.model.formula import FormulaSource
@@ -140,8 +141,8 @@ class Model:
                 `theta` in the same form.
             names: A name for each number in `init`.
             eta: A parameter of the loss, which is then called as `loss(theta, row, eta)`.
-            **options: The keywords of `Model`, but for `family` and `offset`. `penalty` is "ridge"
-                or a smooth function of `theta`.
+            **options: The keywords of `Model`, but for `family` and `offset`. `penalty` may also
+                be a smooth function of `theta`.
         """
         from genboot.model.loss import LossSource
 
@@ -154,9 +155,12 @@ class Model:
         return [self.table.terms[j] for j in self._kept]
 
     @property
-    def elastic_net(self) -> ElasticNet | None:
-        """The penalty, if it is one of the built-in ones."""
-        return self.penalty if isinstance(self.penalty, ElasticNet) else None
+    def predictors(self) -> Design | None:
+        """The linear predictor, or None for a model from a loss."""
+        if self._design is None:
+            return None
+        offset = 0.0 if self.offset is None else self.offset
+        return Design(self._design, self.weights, self.intercept, offset, self.baselines)
 
     @property
     def clustered(self) -> bool:
@@ -164,9 +168,9 @@ class Model:
         return self._options["cluster"] is not None
 
     @property
-    def sparse(self) -> bool:
-        """Whether the penalty sets coefficients to zero."""
-        return self.elastic_net is not None and self.elastic_net.l1_ratio > 0
+    def selects_terms(self) -> bool:
+        """Whether the penalty can set coefficients to zero."""
+        return self.penalty is not None and not self.penalty.smooth
 
     def design(self, new_data: Any = None) -> Array:
         """The design matrix of the rows kept, or of new data, where a bad row is NaN."""
@@ -221,7 +225,8 @@ class Model:
     def with_terms(self, kept: Array) -> "Model":
         """The marked terms alone."""
         design = np.ascontiguousarray(self.design()[:, kept])
-        return self.altered(_design=design, _kept=self._kept[kept], factors=self.factors[kept])
+        fewer = self.altered(_design=design, _kept=self._kept[kept], factors=self.factors[kept])
+        return fewer.altered(penalty=self.penalty and self.penalty.for_terms(fewer.terms))
 
     def thinned(self, rows: Array) -> "Model":
         """These rows alone, with no sampling design: enough for a rough fit."""
@@ -244,25 +249,21 @@ class Model:
                 )
             values = values[..., self.rows]
         if not np.isfinite(values).all():
-            raise GenbootError("weights cannot be missing or infinite.")
+            raise GenbootError("weights cannot be missing or infinite. Give 0 to leave a row out.")
         if (values < 0).any():
-            raise GenbootError(f"weights cannot be negative, but one is {values.min():g}.")
+            raise GenbootError(f"One weight is negative ({values.min():g}). Use weights from 0 up.")
         if (values @ self.weights == 0).any():
-            raise GenbootError("Some weights are zero for every row, which leaves nothing to fit.")
+            raise GenbootError("Some weights are zero for every row. Leave those replicates out.")
         return counted_once(values, self.weights)
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the model."""
-        family = self.family
-        facts = {"Model": self.source.description, "Family": family.name}
-        if family.eta is not None and not np.isnan(family.eta):
-            facts["Family"] += f" ({family.eta:g})"
-        if isinstance(family, Cox):
-            facts["Family"] += f" ({family.ties.title()} ties)"
+        etas = np.array([] if self.family.eta is None else [self.family.eta])
+        facts = {"Model": self.source.description, "Family": self.family.describe(etas)}
         if self.event:
             facts["Event"] = self.event
         if self.penalty is not None:
-            facts["Penalty"] = getattr(self.penalty, "name", "custom")
+            facts["Penalty"] = self.penalty.name
             facts["Penalty"] += "" if self.lam is None else f", λ = {self.lam:g}"
         facts["Rows"] = f"{len(self.rows):,}"
         if self.trials:
@@ -281,10 +282,8 @@ class Model:
 
     def fingerprint(self) -> str:
         """A hash of the user's own columns and settings, which every processor gives alike."""
-        family, net = settings(self.family), self.elastic_net
-        if isinstance(self.family, CustomLoss):
-            family = self.source.signature(self.table.columns, self.penalty)
-        penalty = net and [float(net.l1_ratio), bool(net.standardize), self.factors.tolist()]
+        family = self.source.signature(self.family, self.table)
+        penalty = self.penalty and [*self.penalty.identity(len(self.terms)), self.factors.tolist()]
         extras = [part for role in sorted(self._extras) for part in (role, self._extras[role])]
         return digest([*self.source.identity(), family, penalty, *extras])
 
@@ -303,29 +302,32 @@ class Model:
         return model
 
     def _build(self, source: Source, options: dict[str, Any]) -> None:
-        family, penalty = as_family(options["family"]), as_penalty(options["penalty"])
-        checks.check_combination(family, penalty, options)
+        family = as_family(options["family"])
+        penalty = as_penalty(options["penalty"], family.unpack)
         lam = checks.checked_lam(options["lam"], penalty)
         read = {role: read_extra(source, role, value) for role, value in _roles(options).items()}
         extras = dict(read)
         rows, n_missing = checks.rows_kept(source, extras, family)
         extras = {role: column.iloc[rows] for role, column in extras.items()}
 
-        table = source.table(rows, not isinstance(family, Cox), penalty is not None)
-        checks.check_formula(family, source, table)
+        table = source.table(rows, not family.has_baseline, penalty is not None)
+        checks.check_formula(family, source, table, "offset" in extras)
         rows, table, extras, trials = as_trials(family, source, rows, table, extras)
         offsets = [np.array(o) for o in (extras.get("offset"), table.offset) if o is not None]
         weights = np.ones(len(rows))
         for role in {"case_weights", "frequencies"} & set(extras):
             weights *= extras[role].to_numpy()
         if not weights.any():
-            raise GenbootError("case_weights are all zero, which leaves nothing to fit.")
+            raise GenbootError("case_weights are all zero. Give some rows a positive weight.")
         response, event = checks.read_response(family, table, weights)
         baselines = crossed_codes([*table.strata, *[extras.get("strata")] * ("strata" in extras)])
-        factors = np.full(len(table.terms), float(penalty is not None))
-        if isinstance(penalty, ElasticNet):
+        if family.has_baseline and baselines is None:
+            baselines = np.zeros(len(rows), int)
+        factors = np.zeros(len(table.terms))
+        if penalty is not None:
             factors = penalty.factors_for(table.terms, table.intercept)
-        kept = checks.terms_kept(family, table, weights, factors, baselines)
+        kept = checks.terms_kept(table, weights, factors, baselines)
+        penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())
         design = table.design
         if design is not None:
             design = np.ascontiguousarray(design if kept.all() else design[:, kept])

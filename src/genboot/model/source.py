@@ -9,6 +9,7 @@ import pandas as pd
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, warn
+from genboot.families import Family
 from genboot.limits import MAX_TERMS, MAX_UNPENALISED_TERMS, require_room
 from genboot.model.columns import (
     as_frame,
@@ -17,6 +18,7 @@ from genboot.model.columns import (
     refuse_dates,
     require_columns,
 )
+from genboot.model.fingerprint import settings
 
 
 class NewRows:
@@ -94,6 +96,10 @@ class Source:
     def identity(self) -> list[Any]:
         """The user's own columns and words, which are the same on every processor."""
         raise NotImplementedError
+
+    def signature(self, family: Family, table: Table) -> list[Any]:
+        """What tells the loss from another."""
+        return settings(family)
 
     def for_roles(self, roles: Iterable[Any], penalised: bool) -> "Source":
         """The source for a model whose options, such as `cluster`, have these values."""

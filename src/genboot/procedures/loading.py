@@ -1,7 +1,7 @@
 """`gb.load`."""
 
 import os
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from genboot import storage
@@ -10,14 +10,14 @@ from genboot.model.fingerprint import PREFIX
 from genboot.model.format_1 import saved_model
 from genboot.model.model import Model
 
-# What a file's "kind" opens as. Each class has `unpacked(model, description, arrays)`.
-_KINDS = {
-    "generator": ("generator.generator", "Generator"),
-    "bootstrap": ("procedures.bootstrap.result", "BootstrapResult"),
-    "quantile process": ("procedures.quantile_result", "QuantileProcess"),
-    "cross-validation": ("procedures.curve", "CrossValidationResult"),
-    "nested cross-validation": ("procedures.nested_cross_validation", "NestedResult"),
-    "stability selection": ("procedures.stability", "StabilityResult"),
+# What opens each `Result.kind`. It is imported only when it is needed.
+_OPENERS = {
+    "generator": "train:unpacked",
+    "bootstrap": "bootstrap.result:BootstrapResult.unpacked",
+    "quantile process": "quantiles.result:QuantileProcess.unpacked",
+    "cross-validation": "cross_validation.result:CrossValidationResult.unpacked",
+    "nested cross-validation": "cross_validation.nested:NestedResult.unpacked",
+    "stability selection": "cross_validation.stability:StabilityResult.unpacked",
 }
 
 
@@ -30,18 +30,18 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Any:
             but can then give only what follows from its draws.
     """
     description, arrays = storage.read(path)
-    if description["kind"] not in _KINDS:
+    if description["kind"] not in _OPENERS:
         raise GenbootError(f"{path} holds a {description['kind']!r}. Upgrade genboot to open it.")
     if model is None and description["kind"] == "generator":
         raise GenbootError(
             "A generator holds no data, so it needs its model: gb.load(path, model)."
         )
     if model is not None and not isinstance(model, Model):
-        raise GenbootError(f"Expected a gb.Model, not {type(model).__name__}.")
+        raise GenbootError(f"Expected a model, not {type(model).__name__}. Make one with gb.Model.")
     if model is not None:
         model = _matching(model, description["fingerprint"], path)
-    module, name = _KINDS[description["kind"]]
-    return getattr(import_module(f"genboot.{module}"), name).unpacked(model, description, arrays)
+    opener = resolve_name(f"genboot.procedures.{_OPENERS[description['kind']]}")
+    return opener(model, description, arrays)
 
 
 def _matching(model: Model, fingerprint: str, path: object) -> Model:

@@ -1,33 +1,33 @@
-"""Which exact solver a model gets. Each is imported only when a job needs it."""
+"""Which exact solver a model gets."""
+
+from importlib import import_module
 
 from genboot.errors import GenbootError
-from genboot.model.checks import PATH_FAMILIES
+from genboot.limits import MAX_UNPENALISED_TERMS
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver
 
+# From the cheapest. Each is imported only when those before it do not support the model.
+_SOLVERS = (
+    ("quantile", "QuantileSolver"),
+    ("penalised", "PenalisedSolver"),
+    ("smooth.solver", "SmoothSolver"),
+    ("proximal.solver", "ProximalSolver"),
+)
+
 
 def exact_solver(model: Model) -> ExactSolver:
-    """The exact solver for this model."""
+    """The cheapest exact solver that supports this model. Every other model is refused here."""
     if not isinstance(model, Model):
-        raise GenbootError(f"Expected a gb.Model, not {type(model).__name__}.")
-    if not model.family.smooth:
-        from genboot.solvers.quantile import QuantileSolver
-
-        return QuantileSolver(model)
-    if model.penalty is not None and model.family.name in PATH_FAMILIES:
-        from genboot.solvers.penalised import PenalisedSolver
-
-        return PenalisedSolver(model)
-    from genboot.solvers.smooth.solver import SmoothSolver
-
-    return SmoothSolver(model)
-
-
-def required_value(solver: ExactSolver) -> float:
-    """The model's own λ or η, for a job that fits at one value."""
-    if (value := solver.own_value) is None:
-        raise GenbootError(
-            "This penalised model has no lam. Give one, as in model.replace(lam=0.1), or choose "
-            "it with gb.cross_validate."
-        )
-    return value
+        raise GenbootError(f"Expected a model, not {type(model).__name__}. Make one with gb.Model.")
+    for module, name in _SOLVERS:
+        kind = getattr(import_module(f"genboot.solvers.{module}"), name)
+        if kind.supports(model):
+            return kind(model)
+    penalty = f"the penalty {model.penalty.name!r}" if model.penalty else "no penalty"
+    raise GenbootError(
+        f"No solver takes the {model.family.name} family with {penalty} and {len(model.terms):,} "
+        "terms. A loss that is not smooth must be gb.Quantile's own, and does not take a penalty. "
+        f"A smooth loss takes any penalty, up to {MAX_UNPENALISED_TERMS:,} terms. For more, use a "
+        "ridge, or the lasso or elastic net with the Gaussian, binomial or Poisson family."
+    )

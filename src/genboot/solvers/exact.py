@@ -5,17 +5,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.products import Gram
+from genboot.design.rank import triangular_factor
+from genboot.errors import GenbootError, listed
 from genboot.model.model import Model
-from genboot.model.rank import triangular_factor
+from genboot.penalties import checked_lambdas
 from genboot.solvers.extremes import ByExtremeRows, ExtremeRows
 from genboot.solvers.fragility import fragile_directions
 from genboot.solvers.interface import Solutions, Solver, Status
-from genboot.solvers.matrices import Gram
 from genboot.solvers.one_unit import decided_directions
+from genboot.weights.grid import Grid, Point
+from genboot.weights.plan import Plan
 from genboot.weights.sampler import Sampler
 from genboot.weights.units import Units
 
@@ -25,7 +30,7 @@ INNER_TOLERANCE = 1e-2
 
 @dataclass(frozen=True)
 class Fit:
-    """The full-data fit at one grid value.
+    """The full-data fit at one λ and η.
 
     Attributes:
         estimate: (p,).
@@ -56,31 +61,102 @@ def generic_vectors(count: int, length: int) -> Array:
 
 
 class ExactSolver(ABC):
-    """A model's exact solver. Its own `solve` is accurate to 1e-6 of a standard error."""
+    """A model's exact solver. Its own `solve` is accurate to 1e-6 of a standard error.
 
-    quickest_generator = 0.6  # seconds; below this, auto does not even load the generator's code
+    Every cost is in nominal seconds: a formula of sizes, fitted on one machine, and never a clock.
+
+    Attributes:
+        follows_path: Whether a whole grid is solved at once, with nothing prepared for each point.
+        least_training_cost: Below this cost, a job does not even load the generator's code.
+    """
+
+    follows_path = False
+    least_training_cost = 0.6
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self.design = model, model.predictors
 
-    @property
-    def own_value(self) -> float | None:
-        """The model's own grid value: its λ if it is penalised (None if unset), else its η."""
-        return self.model.lam if self.model.penalty is not None else self.model.family.eta
-
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
-        """As `Solver.solve`."""
-        return self._on_own_scale(None, grid, 0.0).solve(weights, grid, start)
+    @staticmethod
+    @abstractmethod
+    def supports(model: Model) -> bool:
+        """Whether it solves exactly this model's loss and penalty."""
 
     @abstractmethod
-    def fit(self, value: float) -> Fit:
+    def fit(self, point: Point) -> Fit:
         """Fit the full data, raising `GenbootError` if they have no estimate."""
 
     @abstractmethod
-    def seconds(self, n_values: int) -> float:
-        """Rough time for one replicate at `n_values` grid values, from sizes alone."""
+    def fit_cost(self, n_points: int) -> float:
+        """The cost of one weight vector, at so many points of a grid."""
 
-    def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+    def cost(self, plan: Plan) -> float:
+        """The cost of a whole plan."""
+        return plan.n_fits * self.fit_cost(len(plan.grid))
+
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
+        """As `Solver.solve`."""
+        return self._on_own_scale(None, grid, 0.0).solve(weights, grid, start)
+
+    @cached_property
+    def eta(self) -> float:
+        """The model's own η, which the data decide if its family leaves it open."""
+        model, family, design = self.model, self.model.family, self.design
+        if family.eta is not None:
+            return float(np.nan_to_num(family.eta))
+        assert family.linear is not None
+        assert design is not None
+        n, p = design.matrix.shape
+        columns = design.columns((model.factors == 0) | (2 * p <= n))  # more would fit every row
+        return family.linear.choose_eta(columns, model.response - design.offset, model.weights)
+
+    def checked(self, lam: Any = None, eta: Any = None) -> tuple[Array, Array]:
+        """A call's values of λ and η, each the model's own by default."""
+        model = self.model
+        if lam is not None and model.penalty is None:
+            raise GenbootError("lam needs a model with a penalty, such as penalty='lasso'.")
+        if lam is None and model.lam is None and model.penalty is not None:
+            raise GenbootError(
+                "This penalised model has no lam. Give one, as in model.replace(lam=0.1), or "
+                "choose it with gb.cross_validate."
+            )
+        try:
+            etas = np.asarray(self.eta if eta is None else eta, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise GenbootError(f"eta is {eta!r}. Give a number, such as eta=0.5.") from error
+        if eta is not None:
+            model.family.check_eta(etas)
+        return checked_lambdas((model.lam or 0.0) if lam is None else lam), etas
+
+    def largest_lambda(self) -> float:
+        """The least λ that leaves no penalised term in the full fit, or 0 if none does."""
+        return 0.0
+
+    def halving_lambdas(self) -> Array:
+        """For each term, the λ at which the penalty's smooth part would halve it, were it alone."""
+        return np.array([np.inf])
+
+    def require_estimate(self, solved: Solutions, lam: float) -> None:
+        """Refuse a penalised fit to the full data that leaves no term worth reporting."""
+        if solved.status[0, 0] == Status.UNCONVERGED:
+            raise GenbootError(f"The fit at lam = {lam:g} did not converge. Use a larger lam.")
+        if solved.status[0, 0] == Status.SOLVED:
+            return
+        undetermined, drift, flat = solved.directions[0]
+        terms = np.array(self.model.terms)
+        remedy = "Give those terms a penalty factor above 0." if lam else "Use a positive lam."
+        if undetermined.any():
+            raise GenbootError(
+                f"Without a penalty, {listed(terms[undetermined != 0])} cannot be told apart: they "
+                f"are collinear, or there are fewer rows than terms. {remedy}"
+            )
+        moves = np.abs(self.design.matrix @ drift)[self.model.weights > 0] if self.design else None
+        if moves is None or moves.min() > 1e-6 * moves.max():
+            raise GenbootError(
+                f"The data show separation: unpenalised, {listed(terms[flat != 0])} would run off "
+                f"to infinity, and no row is left for the others. {remedy}"
+            )
+
+    def for_resampling(self, sampler: Sampler, grid: Grid, tolerance: float) -> Solver:
         """A solver for this sampler's row weights, accurate to `tolerance` standard errors.
 
         It is sent to workers, so it holds only the arrays that it needs.
@@ -88,37 +164,37 @@ class ExactSolver(ABC):
         return self._on_own_scale(sampler, grid, tolerance)
 
     @abstractmethod
-    def _solver(self, sampler: Sampler | None, grid: Array, tolerance: float) -> Solver:
+    def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         """The solver for a sampler's weights or, without one, the precise one for any weights."""
 
     def for_model(self, model: Model) -> "ExactSolver":
         """The same kind of solver, for an altered copy of the model."""
-        return type(self)(model)
+        solver = type(self)(model)
+        solver.eta = self.eta
+        return solver
 
     @cached_property
     def extremes(self) -> ExtremeRows:
         return ExtremeRows(self.model)
 
-    def _on_own_scale(self, sampler: Sampler | None, grid: Array, tolerance: float) -> Solver:
+    def _on_own_scale(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         whole = self._solver(sampler, grid, tolerance)
         if not len(self.extremes.rows):
             return whole
         return ByExtremeRows(self.extremes, whole, partial(self._for, sampler, grid, tolerance))
 
-    def _for(self, sampler: Sampler | None, grid: Array, tolerance: float, model: Model) -> Solver:
+    def _for(self, sampler: Sampler | None, grid: Grid, tolerance: float, model: Model) -> Solver:
         return self.for_model(model)._on_own_scale(sampler, grid, tolerance)
 
     @cached_property
     def decided(self) -> Array:
         """(k, p) the directions that one unit decides. A penalty holds its own terms."""
         model, free = self.model, self.model.factors == 0
-        if not free.any():
+        if not free.any() or (design := self.design) is None:
             return np.zeros((0, len(free)))
-        design = model.design() if free.all() else model.design()[:, free]
-        strata = None
-        if model.family.name == "cox":
-            strata = np.zeros(len(design), int) if model.baselines is None else model.baselines
-        found = decided_directions(design, model.weights, model.units, strata)
+        found = decided_directions(
+            design.columns(free), model.weights, model.units, design.baselines
+        )
         directions = np.zeros((len(found), len(free)))
         directions[:, free] = found
         return directions
@@ -141,9 +217,10 @@ class ExactSolver(ABC):
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
         model = self.model
-        free = model.factors == 0
-        design = model.design() if free.all() else model.design()[:, free]
-        if model.family.name == "cox":
+        if self.design is None:
+            return False
+        design = self.design.columns(model.factors == 0)
+        if model.family.has_baseline:
             design = np.column_stack([design, np.ones(len(design))])
         if not design.size:
             return False

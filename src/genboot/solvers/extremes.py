@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.rank import extreme_rows
 from genboot.errors import GenbootError
 from genboot.model.model import Model
-from genboot.model.rank import extreme_rows
 from genboot.solvers.interface import Solutions, Solver
+from genboot.weights.grid import Grid
 
 _LEAST_SHARE = 1e-3  # of the full data's information, in any direction
 _KEPT_SOLVERS = 8
@@ -27,7 +28,7 @@ class ExtremeRows:
             parts = [c.reshape(len(c), -1).astype(float) for c in model.table.columns.values()]
         else:
             # A large count has a large curvature too.
-            counts = model.family.can_diverge and model.response.ndim == 1
+            counts = model.family.can_diverge and model.family.linear is not None
             parts = [model.design(), *[np.sqrt(np.abs(model.response))[:, None]] * counts]
         found = [extreme_rows(part) for part in parts]
         self.model, self.rows = model, np.unique(np.concatenate([rows for rows, _ in found]))
@@ -68,7 +69,7 @@ class ByExtremeRows:
         self.extremes, self.whole, self.solver_for = extremes, whole, solver_for
         self._solvers: dict[bytes, Solver] = {}
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         patterns, of = np.unique(weights[:, self.extremes.rows] == 0, axis=0, return_inverse=True)
         apart = [k for k, absent in enumerate(patterns) if self.extremes.matter(absent)]
         groups = np.where(np.isin(of, apart), of, -1).ravel()
@@ -81,7 +82,7 @@ class ByExtremeRows:
                 parts.append(self._apart(patterns[group], weights[chosen], grid))
         return Solutions.stacked(parts).taken(np.argsort(np.argsort(groups, kind="stable")))
 
-    def _apart(self, absent: Array, weights: Array, grid: Array) -> Solutions:
+    def _apart(self, absent: Array, weights: Array, grid: Grid) -> Solutions:
         try:
             solver = self._solvers.get(absent.tobytes())
             solver = solver or self.solver_for(self.extremes.without(absent))

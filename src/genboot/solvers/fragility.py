@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.matrices import Gram, exceeds, flat_projections, inverse_root
+from genboot.design.products import Gram
+from genboot.solvers.matrices import exceeds, flat_projections, inverse_root
 from genboot.weights.units import Units
 
 _TRIALS = 64

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.weights.grid import Grid
 
 
 class Status(IntEnum):
@@ -20,7 +21,7 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Solutions:
-    """The fits for B weight vectors at K grid values.
+    """The fits for B weight vectors at K grid points.
 
     Coefficients are always finite. NaN and ±inf are applied later, to each reported quantity, so a
     prediction that a replicate does identify keeps its value.
@@ -54,7 +55,7 @@ class Solutions:
 
     @classmethod
     def side_by_side(cls, parts: Sequence["Solutions"]) -> "Solutions":
-        """Join the same replicates' fits at single grid values."""
+        """Join the same replicates' fits at single grid points."""
         if len(parts) == 1:
             return parts[0]
         replicates = np.concatenate([np.flatnonzero(p.status == Status.PARTIAL) for p in parts])
@@ -74,7 +75,7 @@ class Solutions:
         )
 
     def at(self, k: int) -> "Solutions":
-        """The fits at one grid value."""
+        """The fits at one grid point."""
         kept = np.nonzero(self.status == Status.PARTIAL)[1] == k
         return Solutions(self.coefficients[:, [k]], self.status[:, [k]], self.directions[kept])
 
@@ -103,13 +104,13 @@ class Solutions:
 class Solver(Protocol):
     """Maps weights to refits. Solvers can be pickled, and called from several threads at once."""
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
-        """Refit for each row of `weights` at each value of `grid`.
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
+        """Refit for each row of `weights` at each point of `grid`.
 
         Args:
             weights: (B, n), float32 or float64. They multiply the model's own weights, so ones
                 give the full-data fit. A row of zeros determines nothing.
-            grid: (K,) values of λ for a penalised model, otherwise of η (NaN if it has none).
+            grid: K values of λ and η.
             start: (B, K, p) guesses, which a solver may ignore.
         """
         ...

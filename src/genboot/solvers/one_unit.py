@@ -6,7 +6,7 @@ Every resample that holds that unit fits it exactly, so the draws show none of i
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.model.rank import centred_within, tempered_weights, triangular_factor
+from genboot.design.rank import centred_within, tempered_weights, triangular_factor
 from genboot.weights.units import Units
 
 _ALONE = 1 - 1e-8  # a unit's share of the information in a direction

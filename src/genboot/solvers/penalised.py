@@ -1,150 +1,122 @@
 """The exact solver of a Gaussian, binomial or Poisson model with a lasso, ridge or elastic net."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError, listed
+from genboot.design.design import Design
+from genboot.errors import GenbootError
+from genboot.families import Binomial, Gaussian, Poisson
 from genboot.limits import MAX_UNPENALISED_TERMS
 from genboot.model.model import Model
+from genboot.penalties import ElasticNet
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
-from genboot.solvers.interface import Solutions, Solver, Status
-from genboot.solvers.path import PathSolver
+from genboot.solvers.interface import Solutions, Solver
+from genboot.weights.grid import Grid, Point
 from genboot.weights.sampler import Sampler
 
-
-def column_scales(model: Model) -> tuple[Array, Array, Array]:
-    """Each column's mean (0 without an intercept), its size about that, and its spread."""
-    design, shares = model.design(), model.weights / model.weights.sum()
-    origin = design[np.argmax(shares)]
-    centred = design - origin  # which leaves a constant column exactly zero
-    shift = shares @ centred
-    centred -= shift
-    spread = np.sqrt(np.einsum("i,ij,ij->j", shares, centred, centred))
-    mean = (origin + shift) * model.intercept
-    mean[: int(model.intercept)] = 0
-    size = np.hypot(spread, origin + shift - mean)
-    return mean, np.where(size > 0, size, 1), spread
+if TYPE_CHECKING:
+    from genboot.solvers.path import PathSolver
 
 
 class PenalisedSolver(ExactSolver):
     """A `PathSolver` for a model, with the scales that procedures and generators need."""
 
+    follows_path = True
+    design: Design
+
+    @staticmethod
+    def supports(model: Model) -> bool:
+        # The kernels have these losses written in, so a subclass would be solved as its parent.
+        exact_family = type(model.family) in (Gaussian, Binomial, Poisson)
+        return exact_family and type(model.penalty) is ElasticNet
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        assert model.elastic_net is not None
-        self.net = model.elastic_net
-        self.shares = model.weights / model.weights.sum()
-        self.path = PathSolver(
-            model.design(),
-            model.response,
-            model.weights,
-            model.offset,
-            model.family.name,
-            model.intercept,
-            self.net.l1_ratio,
-            model.factors,
-            self.net.standardize,
-        )
+        self.family: Any = model.family
+        self.net: Any = model.penalty
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
-        if not grid.all() and len(self.model.terms) > MAX_UNPENALISED_TERMS:
+    @cached_property
+    def path(self) -> "PathSolver":
+        from genboot.solvers.path import PathSolver
+
+        model = self.model
+        return PathSolver(self.design, model.response, self.family, self.net, model.factors)
+
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
+        if not grid.lam.all() and len(self.model.terms) > MAX_UNPENALISED_TERMS:
             raise GenbootError(
                 f"lam = 0 is no penalty, and the limit without one is {MAX_UNPENALISED_TERMS:,} "
                 "terms. Use a positive lam."
             )
         return self.path.solve(weights, grid)
 
-    def for_resampling(self, sampler: Sampler, grid: Array, tolerance: float) -> Solver:
+    def for_resampling(self, sampler: Sampler, grid: Grid, tolerance: float) -> Solver:
         return self.path  # it standardises each replicate anew, so no row is extreme for it
 
-    def _solver(self, sampler: Sampler | None, grid: Array, tolerance: float) -> Solver:
+    def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         return self.path
 
-    def fit(self, value: float) -> Fit:
-        solved = self.solve(np.ones((1, len(self.shares))), np.array([value]))
-        self._require_estimate(solved, value)
+    def fit(self, point: Point) -> Fit:
+        solved = self.solve(np.ones((1, len(self.model.rows))), Grid.of(*point))
+        self.require_estimate(solved, point.lam)
         estimate = solved.coefficients[0, 0]
-        mean, size, _ = self.columns
-        probes = generic_vectors(4, len(estimate)) * self.standard_error(estimate) / size
-        probes[:, 0] -= probes @ mean
-        smooth = self.net.l1_ratio == 0 and len(estimate) <= MAX_UNPENALISED_TERMS
-        influence = (lambda: self._influence(estimate, value)) if smooth else None
-        return Fit(estimate, probes, influence, next(iter(solved.directions), None))
+        probes = generic_vectors(4, len(estimate)) * self.standard_error(estimate)
+        smooth = self.net.smooth and len(estimate) <= MAX_UNPENALISED_TERMS
+        influence = (lambda: self._influence(estimate, point.lam)) if smooth else None
+        directions = next(iter(solved.directions), None)
+        return Fit(estimate, self.design.unstandardised(probes), influence, directions)
 
-    def seconds(self, n_values: int) -> float:
-        n, p = len(self.shares), len(self.model.terms)
-        active = min(n, p)
-        if self.model.family.name == "gaussian" and p <= min(max(n, 64), 600):
-            factorings = 1 if self.net.l1_ratio == 1 else n_values
-            work = n * p * (p + 40) / 50 + factorings * p * p * (p + 100) / 40 + 5 * n_values * p
+    def fit_cost(self, n_points: int) -> float:
+        n, p = self.design.matrix.shape
+        if self.family.quadratic and p <= min(max(n, 64), 600):
+            factorings = 1 if self.net.l1_ratio == 1 else n_points
+            work = n * p * (p + 40) / 50 + factorings * p * p * (p + 100) / 40 + 5 * n_points * p
         else:
-            passes = (3 + n_values * (3 if p < n else 1)) * (1 if self.model.sparse else 3)
-            work = passes * n * (p + 20) / 5 + n * active**2 / 40 + n * p
+            passes = (3 + n_points * (3 if p < n else 1)) * (3 if self.net.smooth else 1)
+            work = passes * n * (p + 20) / 5 + n * min(n, p) ** 2 / 40 + n * p
         return 0.5e-9 * (work + 5000)
 
-    @cached_property
-    def columns(self) -> tuple[Array, Array, Array]:
-        return column_scales(self.model)
+    def largest_lambda(self) -> float:
+        return 0.0 if self.net.smooth else self.path.largest_lambda() or 1.0
 
-    def linear(self, estimate: Array) -> Array:
-        """The rows' linear predictors."""
-        offset = self.model.offset
-        return self.model.design() @ estimate + (0 if offset is None else offset)
+    def halving_lambdas(self) -> Array:
+        model, design = self.model, self.design
+        penalty = model.factors * (design.spread**2 if self.net.standardize else 1)
+        counted = (penalty > 0) & ((design.spread > 0) | (not model.intercept))
+        curvature = self.family.variance(design.shares @ model.response)
+        with np.errstate(divide="ignore"):  # a lasso has no smooth part
+            return (
+                curvature * design.size[counted] ** 2 / penalty[counted] / (1 - self.net.l1_ratio)
+            )
 
-    def curvature(self, fitted: Array) -> Array:
-        """The loss's second derivative where the fitted means are these."""
-        name = self.model.family.name
-        if name == "gaussian":
-            return np.ones_like(fitted)
-        return fitted * (1 - fitted) if name == "binomial" else fitted
+    def curvatures(self, estimate: Array) -> Array:
+        """(n,) each row's share of the loss's second derivative."""
+        fitted = self.family.mean(self.design.linear(estimate))
+        return self.design.shares * self.family.variance(fitted)
 
     def standard_error(self, estimate: Array) -> float:
         """The standard error of a standardised column's coefficient, were the others known."""
-        model = self.model
-        fitted = model.family.mean(self.linear(estimate))
-        noise = np.sqrt(self.shares @ (model.response - fitted) ** 2)
+        model, fitted = self.model, self.family.mean(self.design.linear(estimate))
+        noise = np.sqrt(self.design.shares @ (model.response - fitted) ** 2)
         noise = max(noise, 1e-6 * model.response.std())
         count = max(len(fitted), model.units.sizes.sum())
-        return float(noise / np.sqrt(count) / (self.shares @ self.curvature(fitted)))
+        return float(noise / np.sqrt(count) / self.curvatures(estimate).sum())
 
     def _influence(self, estimate: Array, lam: float) -> Array:
         """A ridge fit's derivative in each weight, which moves the columns' spreads as well."""
-        model, (mean, size, spread) = self.model, self.columns
-        standard = (model.design() - mean) / size
-        fitted = model.family.mean(self.linear(estimate))
-        ridge = lam * model.factors / size**2
-        variance = own = np.ones(len(size))
+        model, design, standard = self.model, self.design, self.design.standardised()
+        residuals = model.response - self.family.mean(design.linear(estimate))
+        ridge = lam * model.factors / design.size**2
+        variance = own = np.ones(len(ridge))
         if self.net.standardize:
-            variance = spread**2
-            own = (model.design() - self.shares @ model.design()) ** 2
-        hessian = (standard.T * (self.shares * self.curvature(fitted))) @ standard
-        hessian += np.diag(ridge * variance)
-        scores = standard * (model.response - fitted)[:, None] - ridge * own * size * estimate
+            variance, own = design.spread**2, (design.matrix - design.mean) ** 2
+        hessian = (standard.T * self.curvatures(estimate)) @ standard + np.diag(ridge * variance)
+        scores = standard * residuals[:, None] - ridge * own * design.size * estimate
         if self.net.standardize:
-            held = (spread == 0) & (model.factors > 0)
+            held = (design.spread == 0) & (model.factors > 0)
             hessian[held], hessian[:, held], scores[:, held] = 0, 0, 0
-        moves = (self.shares[:, None] * scores) @ np.linalg.pinv(hessian, hermitian=True) / size
-        moves[:, 0] -= moves @ mean
-        return moves
-
-    def _require_estimate(self, solved: Solutions, lam: float) -> None:
-        if solved.status[0, 0] == Status.UNCONVERGED:
-            raise GenbootError(f"The fit at lam = {lam:g} did not converge. Use a larger lam.")
-        if solved.status[0, 0] == Status.SOLVED:
-            return
-        undetermined, _, flat = solved.directions[0]
-        terms = np.array(self.model.terms)
-        remedy = "Give those terms a penalty factor above 0." if lam else "Use a positive lam."
-        if undetermined.any():
-            raise GenbootError(
-                f"Without a penalty, {listed(terms[undetermined != 0])} cannot be told apart: they "
-                f"are collinear, or there are fewer rows than terms. {remedy}"
-            )
-        linear = self.model.design() @ solved.directions[0, 1]
-        if (np.abs(linear) > 1e-6 * np.abs(linear).max())[self.shares > 0].all():
-            raise GenbootError(
-                f"The data show separation: unpenalised, {listed(terms[flat != 0])} would run off "
-                f"to infinity, and no row is left for the others. {remedy}"
-            )
+        moves = (design.shares[:, None] * scores) @ np.linalg.pinv(hessian, hermitian=True)
+        return design.unstandardised(moves)

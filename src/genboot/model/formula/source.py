@@ -13,6 +13,7 @@ import pandas as pd
 from formulaic import Formula, SimpleFormula
 
 from genboot.arrays import Array
+from genboot.design.rank import distance_from_origin
 from genboot.errors import GenbootError, listed, warn
 from genboot.model.columns import as_frame, checked_columns, require_columns
 from genboot.model.formula.encoding import (
@@ -26,7 +27,6 @@ from genboot.model.formula.evaluation import Evaluation, is_text
 from genboot.model.formula.expression import Expression
 from genboot.model.formula.functions import Factor, is_whole, levels_of, positions
 from genboot.model.formula.parsing import bare_names, parse
-from genboot.model.rank import distance_from_origin
 from genboot.model.source import Source, Table, refuse_non_finite, require_width
 
 

@@ -16,7 +16,7 @@ _FEW_UNITS = 30
 def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
     """Why some quantities have no interval, and why the others' may be far too narrow."""
     model, names = replicates.model, np.array(list(map(str, quantity.names)))
-    _, diverging, decided = without_interval(replicates.engine.exact, replicates.fit, quantity)
+    _, diverging, decided = without_interval(replicates.runner.exact, replicates.fit, quantity)
     unit, messages = "cluster" if model.clustered else "row", []
     if diverging.any():
         messages.append(
@@ -54,7 +54,7 @@ def _spare_units(model: Model) -> int:
 
 def _overdispersion(model: Model, estimate: Array) -> list[str]:
     """Pearson's test of the rows of counts against independent trials."""
-    linear = model.design() @ estimate + (0 if model.offset is None else model.offset)
+    linear = model.predictors.linear(estimate)  # type: ignore[union-attr]
     chance, row = model.family.mean(linear), np.unique(model.rows, return_inverse=True)[1]
     trials = model.units.expand(model.units.copies)
     variance = np.bincount(row, trials * chance * (1 - chance))

@@ -12,19 +12,20 @@ from genboot.errors import GenbootError, unknown_name, warn
 from genboot.inference import intervals, tests
 from genboot.inference.sample import Inner, Sample, finite_moments
 from genboot.limits import require_choice, require_room, require_share
-from genboot.procedures.bootstrap.account import NOT_CONFIDENCE, Account
+from genboot.procedures.bootstrap.metadata import NOT_CONFIDENCE, Metadata
 from genboot.report.summary import Summary
+from genboot.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Draws:
+class Draws(Result):
     """The part of a bootstrap result that needs no further solving."""
 
     _sample: Sample
-    _account: Account
+    _metadata: Metadata
 
     @property
     def draws(self) -> Array:
@@ -34,12 +35,12 @@ class Draws:
     @property
     def method(self) -> str:
         """The solver used: "exact" or "generator"."""
-        return self._account.method
+        return self._metadata.method
 
     @property
     def seed(self) -> int:
         """The seed that gives these weights again."""
-        return self._account.seed
+        return self._metadata.seed
 
     @property
     def n_inner(self) -> int:
@@ -49,7 +50,7 @@ class Draws:
     @property
     def default_kind(self) -> str:
         """The kind of interval that `kind=None` gives."""
-        return self._account.default_kind
+        return self._metadata.default_kind
 
     @property
     def estimate(self) -> pd.Series:
@@ -151,7 +152,7 @@ class Draws:
             sample, family = self._linked
             with np.errstate(all="ignore"):
                 limits = np.sort(family.mean(intervals.simultaneous_band(sample, alpha)), axis=0)
-        for caution in [NOT_CONFIDENCE] * self._account.penalised + self._account.too_few(
+        for caution in [NOT_CONFIDENCE] * self._metadata.penalised + self._metadata.too_few(
             self._sample, alpha
         ):
             warn(caution)
@@ -170,15 +171,15 @@ class Draws:
             alternative: "two-sided", "less" or "greater".
         """
         self._require_unpenalised()
-        interval, nulls = self._interval(kind, alternative), self._nulls(null, self._account.names)
-        for caution in self._account.cautions(self._sample, interval(0.05, alternative), None):
+        interval, nulls = self._interval(kind, alternative), self._nulls(null, self._metadata.names)
+        for caution in self._metadata.cautions(self._sample, interval(0.05, alternative), None):
             warn(caution)
         return self._series(tests.p_values(interval, nulls, alternative), "p_value")
 
     def joint_test(self, terms: Sequence[str] | str, null: Any = None) -> tests.JointTest:
         """Test that several terms all equal `null`, by a Wald statistic and its draws."""
         self._require_unpenalised()
-        names, terms = self._account.names, [terms] if isinstance(terms, str) else list(terms)
+        names, terms = self._metadata.names, [terms] if isinstance(terms, str) else list(terms)
         for term in terms:
             if term not in names:
                 raise GenbootError(unknown_name("term", str(term), list(map(str, names))))
@@ -186,7 +187,7 @@ class Draws:
         if not chosen or sample.constant[chosen].any():
             raise GenbootError("A joint test needs at least one term, and none that never varies.")
         if sample.withheld is not None and sample.withheld[chosen].any():
-            raise GenbootError(f"{' '.join(self._account.warnings)} Test the other terms alone.")
+            raise GenbootError(f"{' '.join(self._metadata.warnings)} Test the other terms alone.")
         gap = sample.estimate[chosen] - self._nulls(null, terms)
         return tests.joint_test(gap, sample.errors[:, chosen])
 
@@ -197,33 +198,33 @@ class Draws:
         alternative: str = "two-sided",
     ) -> Summary:
         """The estimates, their limits and the run's facts. Its `table` is a DataFrame."""
-        account, sample = self._account, self._sample
+        metadata, sample = self._metadata, self._sample
         limits, level, cautions = self._limits(confidence_level, kind, alternative)
         table = pd.concat([self.estimate, self.standard_error, self._frame(limits)], axis=1)
         table["bias"] = sample.bias
         if level is not None:
             table["calibrated_level"] = level
-        if account.hazards:
+        if metadata.ratio_name:
             with np.errstate(over="ignore"):
                 ratios = np.exp([sample.estimate, *limits])
-            table["hazard_ratio"], table["ratio_lower"], table["ratio_upper"] = ratios
-        if account.selects:
+            table[metadata.ratio_name], table["ratio_lower"], table["ratio_upper"] = ratios
+        if metadata.selects:
             table["selection_frequency"] = self.selection_frequency
-        if failures := account.failures(sample):
+        if failures := metadata.failures(sample):
             table["n_failed"] = self.n_failed
         if failures and sample.inner:
             table["n_inner_failed"] = self.n_inner_failed
         name = (kind or self.default_kind).replace("bca", "BCa")
         described = f"{100 * confidence_level:g}% {name}" + ", one-sided" * (alternative[0] != "t")
-        facts = account.facts | {"Spread" if account.penalised else "Intervals": described}
+        facts = metadata.facts | {"Spread" if metadata.penalised else "Intervals": described}
         notes = filter(
             None,
             [
-                *account.warnings,
+                *metadata.warnings,
                 failures,
-                account.standard_errors(sample),
+                metadata.standard_errors(sample),
                 *cautions,
-                *account.notes,
+                *metadata.notes,
             ],
         )
         title = "Double bootstrap" if sample.inner else "Bootstrap"
@@ -238,21 +239,15 @@ class Draws:
         """Histograms of the draws of `terms` (by default all) or, for predictions, their bands."""
         from genboot.report.plots import plot_band, plot_draws
 
-        sample, account = self._sample, self._account
+        sample, metadata = self._sample, self._metadata
         lower, upper = self._limits(confidence_level, kind, "two-sided")[0]
-        if account.axis is None:
-            names = list(map(str, account.names))
+        if metadata.axis is None:
+            names = list(map(str, metadata.names))
             return plot_draws(self.draws, names, sample.estimate, lower, upper, terms)
-        (label, values), band = account.axis, self.band(confidence_level).to_numpy().T
+        (label, values), band = metadata.axis, self.band(confidence_level).to_numpy().T
         return plot_band(
             values, sample.estimate, (lower, upper), (band[0], band[1]), label, "Prediction"
         )
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @property
     def _bounded(self) -> Sample:
@@ -281,8 +276,8 @@ class Draws:
             return interval(self._sample if interval.among_draws else self._bounded)
         if self._accelerated.acceleration is None:
             raise GenbootError(
-                "BCa does not hold for moving-block weights, your own weights, a lasso or elastic "
-                "net, or a very wide ridge. Use kind='percentile'."
+                "BCa does not hold for moving-block weights, your own weights, a penalty that is "
+                "not smooth, or a very wide ridge. Use kind='percentile'."
             )
         return interval(self._accelerated)
 
@@ -299,9 +294,9 @@ class Draws:
         found = interval.calibrated_alpha(np.full(limits.shape[1], alpha), alternative)
         halved = isinstance(interval, intervals.Calibrated) and alternative == "two-sided"
         tail = None if found is None else found / (1 + halved)
-        cautions = self._account.cautions(interval.sample, limits, tail)
+        cautions = self._metadata.cautions(interval.sample, limits, tail)
         if not interval.has_tails:
-            cautions += self._account.too_few(
+            cautions += self._metadata.too_few(
                 self._sample, alpha / (1 + (alternative == "two-sided"))
             )
         return limits, None if found is None else 1 - found, cautions
@@ -312,7 +307,7 @@ class Draws:
         return self._sample.inner
 
     def _nulls(self, null: Any, names: list[Any]) -> Array:
-        if null is None and not self._account.zero_null:
+        if null is None and not self._metadata.zero_null:
             raise GenbootError(
                 "A function or a prediction has no default null value. Give one: null=1 for a "
                 "ratio or an odds ratio, null=0 for a difference."
@@ -320,12 +315,14 @@ class Draws:
         return _checked_nulls(0.0 if null is None else null, names)
 
     def _require_unpenalised(self) -> None:
-        if self._account.penalised:
-            raise GenbootError("A penalty biases the estimates, so their draws give no valid test.")
+        if self._metadata.penalised:
+            raise GenbootError(
+                "A penalty biases the estimates, so the draws give no valid test. Drop the penalty."
+            )
 
     @property
     def _index(self) -> pd.Index:
-        return pd.Index(self._account.names, name="term" if self._account.axis is None else None)
+        return pd.Index(self._metadata.names, name="term" if self._metadata.axis is None else None)
 
     def _series(self, values: Array, name: str) -> pd.Series:
         return pd.Series(np.array(values), self._index, name=name)
@@ -345,5 +342,5 @@ def _checked_nulls(null: Any, names: list[Any]) -> Array:
     except (KeyError, TypeError, ValueError) as error:
         raise GenbootError(f"null must be one number, or {len(names)}: one a term.") from error
     if not np.isfinite(values).all():
-        raise GenbootError("null must be finite.")
+        raise GenbootError("null must be finite. Give a number.")
     return values

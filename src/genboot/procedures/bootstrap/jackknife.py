@@ -7,6 +7,7 @@ from genboot.procedures.quantity import Quantity
 from genboot.solvers.exact import ExactSolver, Fit
 from genboot.solvers.failures import reported_coefficients
 from genboot.solvers.parallel import block_size, split
+from genboot.weights.grid import Grid
 from genboot.weights.units import Units
 
 _MOST_REFITS = 200
@@ -19,7 +20,7 @@ _MOST_WEIGHTED_UNITS = 1_000
 class Jackknife:
     """The fits without each unit: refits on small data, else the fit less the unit's influence."""
 
-    def __init__(self, exact: ExactSolver, grid: Array, fit: Fit, weighted: bool) -> None:
+    def __init__(self, exact: ExactSolver, grid: Grid, fit: Fit, weighted: bool) -> None:
         assert fit.influence is not None
         self.units = units = exact.model.units
         # Scaling up the rest of its stratum multiplies the effect of leaving one out by this.
@@ -51,7 +52,7 @@ class Jackknife:
         return units.expand(np.maximum(weights, 0))
 
     def acceleration(self, quantity: Quantity) -> Array:
-        """(q,) a sixth of the skewness of the quantity's linear approximation."""
+        """(q,) `a = Σ U³ / (6 (Σ U²)^1.5)`, for the units' influence values U (Efron 1987)."""
         size = block_size(len(quantity.own_weights)) if quantity.weighted else 2048
         with np.errstate(all="ignore"):
             values = np.vstack(

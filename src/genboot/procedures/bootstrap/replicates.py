@@ -12,11 +12,12 @@ from genboot.inference.sample import Inner, Sample
 from genboot.limits import MAX_INNER_REPLICATES, require_room
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.jackknife import Jackknife
-from genboot.procedures.engine import Engine, UnitSolver
 from genboot.procedures.quantity import Quantity
+from genboot.procedures.runner import Runner, UnitSolver
 from genboot.solvers.exact import INNER_TOLERANCE, ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions
-from genboot.solvers.parallel import block_size, run_blocks, split
+from genboot.solvers.parallel import block_size, split
+from genboot.weights.grid import Grid
 from genboot.weights.sampler import Sampler
 
 _RESOLUTION = 1e-6  # of a quantity's scale
@@ -33,9 +34,9 @@ def require_room_for_draws(n_resamples: int, n_inner: int, width: int) -> None:
     require_room("The draws", n_resamples, columns, "Ask for fewer resamples or fewer quantities.")
 
 
-def joined_fit(exact: ExactSolver, grid: Array) -> Fit:
-    """The full fit, with the coefficients at all grid values side by side."""
-    fits = [exact.fit(value) for value in grid]
+def joined_fit(exact: ExactSolver, grid: Grid) -> Fit:
+    """The full fit, with the coefficients at all grid points side by side."""
+    fits = [exact.fit(point) for point in grid]
     if len(fits) == 1:
         return fits[0]
     parts = [fit.influence for fit in fits if fit.influence]
@@ -66,39 +67,39 @@ def without_interval(
 class Replicates:
     """The outer fits. Inner ones are not kept: they are drawn again from the seed when needed."""
 
-    engine: Engine
+    runner: Runner
     solutions: Solutions
     n_inner: int
     _jackknives: dict[bool, Jackknife] = field(default_factory=dict)
 
     @property
     def model(self) -> Model:
-        return self.engine.exact.model
+        return self.runner.exact.model
 
     @property
     def sampler(self) -> Sampler:
-        return self.engine.demand.sampler
+        return self.runner.plan.sampler
 
     @cached_property
     def fit(self) -> Fit:
-        return joined_fit(self.engine.exact, self.engine.demand.grid)
+        return joined_fit(self.runner.exact, self.runner.plan.grid)
 
     def at(self, k: int) -> "Replicates":
-        """The same replicates, at one grid value."""
-        demand = replace(self.engine.demand, grid=self.engine.demand.grid[k : k + 1])
-        engine = replace(self.engine, demand=demand, fallback=self.engine.fallback and demand)
-        return Replicates(engine, self.solutions.at(k), self.n_inner)
+        """The same replicates, at one grid point."""
+        plan = replace(self.runner.plan, grid=self.runner.plan.grid.taken(k))
+        runner = replace(self.runner, plan=plan, fallback=self.runner.fallback and plan)
+        return Replicates(runner, self.solutions.at(k), self.n_inner)
 
     @cached_property
     def by_unit(self) -> "Replicates":
         """With no subgroups. Those are balanced for the coefficients, and for nothing else."""
-        engine = self.engine
-        if engine.demand.subgroups is None:
+        runner = self.runner
+        if runner.plan.subgroups is None:
             return self
-        engine = replace(
-            engine, demand=engine.demand.by_unit(self.model), generator=None, fallback=None
+        runner = replace(
+            runner, plan=runner.plan.by_unit(self.model.units), generator=None, fallback=None
         )
-        return type(self)(*engine.replicates(range(len(self.solutions.status))), self.n_inner)
+        return type(self)(*runner.replicates(range(len(self.solutions.status))), self.n_inner)
 
     def row_weights(self, indices: range | Array) -> Array:
         """(len(indices), n), drawn again from the seed."""
@@ -120,7 +121,7 @@ class Replicates:
         draws.flags.writeable = False
         skewness = self.sampler.scheme.skewness
         sample = Sample(quantity.estimate, draws, resolution, skewness, None, inner, self.n_inner)
-        withheld = np.any(without_interval(self.engine.exact, self.fit, quantity), axis=0)
+        withheld = np.any(without_interval(self.runner.exact, self.fit, quantity), axis=0)
         return replace(sample, withheld=withheld) if withheld.any() else sample
 
     def acceleration(self, quantity: Quantity) -> Array | None:
@@ -128,15 +129,15 @@ class Replicates:
         if self.sampler.scheme.skewness is None or self.fit.influence is None:
             return None
         if (weighted := quantity.weighted) not in self._jackknives:
-            exact, grid = self.engine.exact, self.engine.demand.grid
+            exact, grid = self.runner.exact, self.runner.plan.grid
             self._jackknives[weighted] = Jackknife(exact, grid, self.fit, weighted)
         return self._jackknives[weighted].acceleration(quantity)
 
     def extended(self, more: int) -> "Replicates":
         """With further replicates, from the same weights and solver."""
         count = len(self.solutions.status)
-        engine, solutions = self.engine.replicates(range(count, count + more), may_change=False)
-        return Replicates(engine, Solutions.stacked([self.solutions, solutions]), self.n_inner)
+        runner, solutions = self.runner.replicates(range(count, count + more), may_change=False)
+        return Replicates(runner, Solutions.stacked([self.solutions, solutions]), self.n_inner)
 
     def _draws(self, quantity: Quantity, indices: range) -> Array:
         if not quantity.weighted:
@@ -148,8 +149,8 @@ class Replicates:
         return np.vstack(parts)
 
     def _inner(self, quantity: Quantity, indices: range, draws: Array, resolution: Array) -> Inner:
-        engine, n_inner = self.engine, self.n_inner
-        size = min(engine.block, max(16, 2**20 // len(resolution)))
+        runner, n_inner = self.runner, self.n_inner
+        size = min(runner.block, max(16, 2**20 // len(resolution)))
         if quantity.weighted:
             size = min(size, block_size(len(self.model.rows)))
         # A block is several outer replicates whole, or a part of one.
@@ -160,15 +161,15 @@ class Replicates:
         ]
         job = _InnerJob(
             self.sampler,
-            engine.solver(INNER_TOLERANCE),
+            runner.solver(INNER_TOLERANCE),
             quantity,
             self.solutions.coefficients,
             np.vstack([np.zeros((indices.start, len(resolution))), draws]),
             resolution,
             n_inner,
         )
-        seconds = size * (engine.seconds + 1e-5 * bool(quantity.steps))
-        parts = run_blocks(job, blocks, seconds, engine.n_jobs, engine.progress, "Inner resamples")
+        n_fits = size * (1 + 1e-5 * bool(quantity.steps) / runner.fit_cost)  # functions cost too
+        parts = runner.stream(job, blocks, n_fits, "Inner resamples")
         sums = np.zeros((indices.stop, N_SUMS, len(resolution)))
         for part, (outer, _) in zip(parts, blocks, strict=True):
             sums[outer] += part

@@ -1,6 +1,5 @@
 """What `gb.bootstrap` returns."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -17,11 +16,12 @@ from genboot.inference.sample import Sample
 from genboot.limits import require_count, require_room
 from genboot.model.model import Model
 from genboot.procedures.bootstrap import saving
-from genboot.procedures.bootstrap.account import Account
 from genboot.procedures.bootstrap.draws import Draws
-from genboot.procedures.bootstrap.prediction import LinearPredictor, varying_column
+from genboot.procedures.bootstrap.metadata import Metadata
 from genboot.procedures.bootstrap.replicates import Replicates, require_room_for_draws
+from genboot.procedures.prediction import LinearPredictor, varying_column
 from genboot.procedures.quantity import Quantity, Statistic
+from genboot.result import Packed
 
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator
@@ -35,6 +35,8 @@ class BootstrapResult(Draws):
         audit: The generator's audit, or None if the solver was exact.
     """
 
+    kind = "bootstrap"
+
     audit: Audit | None
     _replicates: Replicates | None
     _quantity: Quantity | None
@@ -47,17 +49,17 @@ class BootstrapResult(Draws):
     ) -> "BootstrapResult":
         """Evaluate a quantity on the replicates, and warn of any that failed."""
         replicates = replicates.by_unit if quantity.weighted else replicates
-        sample, account = replicates.sample(quantity, earlier), Account.of(replicates, quantity)
-        for message in account.warnings:
+        sample, metadata = replicates.sample(quantity, earlier), Metadata.of(replicates, quantity)
+        for message in metadata.warnings:
             warn(message)
-        if failures := account.failures(sample):
-            warn(" ".join(filter(None, [failures, account.standard_errors(sample)])))
-        return cls(sample, account, replicates.engine.audit, replicates, quantity)
+        if failures := metadata.failures(sample):
+            warn(" ".join(filter(None, [failures, metadata.standard_errors(sample)])))
+        return cls(sample, metadata, replicates.runner.audit, replicates, quantity)
 
     @property
     def generator(self) -> "Generator | None":
         """The generator that made the draws, if one did."""
-        return self._replicates.engine.generator if self._replicates else None
+        return self._replicates.runner.generator if self._replicates else None
 
     def weights(self, indices: Sequence[int] | Array) -> Array:
         """These replicates' row weights (len(indices), n), drawn again from the seed.
@@ -111,9 +113,9 @@ class BootstrapResult(Draws):
         linear = quantity.then(Statistic(predictor, vectorized=True), fit, names)
         mean = linear.then(Statistic(model.family.mean, vectorized=True), fit, names)
         result = self.of(replicates, mean)
-        linked = not getattr(model.family, "location", False)
-        account = replace(result._account, axis=axis)
-        return replace(result, _account=account, _linear=linear if linked else None)
+        linked = type(model.family).mean is not Family.mean
+        metadata = replace(result._metadata, axis=axis)
+        return replace(result, _metadata=metadata, _linear=linear if linked else None)
 
     def extend(self, n_resamples: int) -> "BootstrapResult":
         """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""
@@ -122,19 +124,14 @@ class BootstrapResult(Draws):
         width = max(len(quantity.names), len(replicates.fit.estimate))
         require_room_for_draws(total, self.n_inner, width)
         if (matrix := replicates.sampler.matrix) is not None and total > len(matrix):
-            raise GenbootError(f"The matrix of weights has only {len(matrix)} rows.")
+            raise GenbootError(f"The matrix of weights has only {len(matrix)} rows. Ask for fewer.")
         result = self.of(replicates.extended(n_resamples), quantity, self._sample)
-        account = replace(
-            result._account, axis=self._account.axis, zero_null=self._account.zero_null
+        metadata = replace(
+            result._metadata, axis=self._metadata.axis, zero_null=self._metadata.zero_null
         )
-        return replace(result, _account=account, _linear=self._linear)
+        return replace(result, _metadata=metadata, _linear=self._linear)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result to a file, which holds no data rows. `load` opens it."""
-        storage.save(path, *self.packed())
-
-    def packed(self) -> saving.Packed:
-        """A description and arrays, for `unpacked`."""
+    def packed(self) -> Packed:
         parts = {"sample": saving.pack_sample(self._accelerated)}
         if self._linked:
             parts["linear"] = saving.pack_sample(self._linked[0])
@@ -142,9 +139,8 @@ class BootstrapResult(Draws):
         if self._replicates and self._quantity and not self._quantity.steps:
             parts["replicates"] = saving.pack_replicates(self._replicates)
         description: dict[str, Any] = {
-            "kind": "bootstrap",
             "fingerprint": self._fingerprint or self._live()[0].model.fingerprint(),
-            "account": asdict(self._account),
+            "account": asdict(self._metadata),
             "audit": self.audit and self.audit.describe(),
             "family": self._linked and self._linked[1].name,
         }
@@ -160,21 +156,26 @@ class BootstrapResult(Draws):
     ) -> "BootstrapResult":
         """The inverse of `packed`."""
 
-        def part(name: str) -> saving.Packed:
+        def part(name: str) -> Packed:
             return description[name], storage.within(name, arrays)
 
-        # Format 1 did not say whether these are coefficients, but kept replicates only for those.
-        zero_null = "replicates" in description or "Gap" in description["account"]["facts"]
-        account = Account(**{"zero_null": zero_null} | description["account"])
+        saved = dict(description["account"])
+        if "hazards" in saved:  # format 1, which kept replicates only for the coefficients
+            saved["ratio_name"] = "hazard_ratio" if saved.pop("hazards") else None
+            saved["zero_null"] = "replicates" in description or "Gap" in saved["facts"]
+        metadata = Metadata(**saved)
         replicates, quantity = None, None
         if model is not None and "replicates" in description:
             replicates = saving.unpack_replicates(model, *part("replicates"))
-            quantity = Quantity.coefficients(account.names, replicates.fit, model.weights)
+            quantity = Quantity.coefficients(metadata.names, replicates.fit, model.weights)
         audit = description["audit"] and Audit.restored(description["audit"])
         sample, linear = saving.unpack_sample(*part("sample")), None
         if "linear" in description:
-            linear = saving.unpack_sample(*part("linear")), as_family(description["family"])
-        return cls(sample, account, audit, replicates, quantity, linear, description["fingerprint"])
+            family = model.family if model else as_family(description["family"])
+            linear = saving.unpack_sample(*part("linear")), family
+        return cls(
+            sample, metadata, audit, replicates, quantity, linear, description["fingerprint"]
+        )
 
     @cached_property
     def _bounded(self) -> Sample:

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from genboot.arrays import Array
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
-from genboot.generator.demand import Demand
 from genboot.limits import require_count
 from genboot.model.model import Model
-from genboot.procedures.bootstrap.account import default_kind
 from genboot.procedures.bootstrap.jackknife import Jackknife
+from genboot.procedures.bootstrap.metadata import default_kind
 from genboot.procedures.bootstrap.replicates import (
     Replicates,
     joined_fit,
@@ -21,11 +19,13 @@ from genboot.procedures.bootstrap.replicates import (
     without_interval,
 )
 from genboot.procedures.bootstrap.result import BootstrapResult
-from genboot.procedures.engine import choose_engine
+from genboot.procedures.choice import choose_runner
 from genboot.procedures.quantity import Quantity, Statistic
-from genboot.solvers.choose import exact_solver, required_value
+from genboot.solvers.choose import exact_solver
 from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver, Fit
 from genboot.solvers.parallel import block_size, split
+from genboot.weights.grid import Grid
+from genboot.weights.plan import Plan
 from genboot.weights.sampler import Stream, as_seed
 
 _DEFAULT_RESAMPLES = 9999
@@ -41,6 +41,8 @@ def bootstrap(
     n_subgroups: int | str | None = "auto",
     statistic: Callable[..., Any] | Statistic | None = None,
     *,
+    lam: float | None = None,
+    eta: float | None = None,
     method: Any = "auto",
     rng: Any = None,
     n_jobs: int | None = None,
@@ -60,6 +62,8 @@ def bootstrap(
             generator on large data, and None never does.
         statistic: Report this function of the coefficients, as `BootstrapResult.apply` would. With
             `n_inner`, that saves solving the inner replicates twice.
+        lam: The penalty's weight, in place of the model's own.
+        eta: The loss's parameter, such as a quantile's level, in place of the model's own.
         method: "exact", "generator", a trained `Generator`, or "auto" for the generator only where
             it is faster, passes its audit and can hide no failed replicate.
         rng: A seed or a NumPy generator.
@@ -67,7 +71,13 @@ def bootstrap(
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
     exact = exact_solver(model)
-    grid = np.array([required_value(exact)])
+    if np.asarray(lam).ndim or np.asarray(eta).ndim:
+        raise GenbootError(
+            "bootstrap takes one lam and one eta. For many levels, use quantile_process."
+        )
+    if lam is not None:
+        exact = exact_solver(model := model.replace(lam=lam))
+    grid = Grid.of(*exact.checked(None, eta))
     running = {"method": method, "n_subgroups": n_subgroups, "n_jobs": n_jobs, "progress": progress}
     return resample(
         exact, grid, model.terms, n_resamples, n_inner, weights, statistic, rng, running
@@ -77,7 +87,7 @@ def bootstrap(
 @one_blas_thread()
 def resample(
     exact: ExactSolver,
-    grid: Array,
+    grid: Grid,
     names: list[str],
     n_resamples: int | None,
     n_inner: int,
@@ -87,13 +97,14 @@ def resample(
     running: dict[str, Any],
     default_resamples: int = _DEFAULT_RESAMPLES,
 ) -> BootstrapResult:
-    """Bootstrap the coefficients at all grid values, side by side under `names`.
+    """Bootstrap the coefficients at all grid points, side by side under `names`.
 
-    `running` holds the keywords of `choose_engine`.
+    `running` holds the keywords of `choose_runner`.
     """
     model, n_inner = exact.model, require_count("n_inner", n_inner, 0)
-    demand = Demand.of(model, weights, as_seed(rng), grid, n_inner > 0)
-    n_resamples = checked_resamples(demand, n_resamples, default_resamples)
+    plan = Plan.of(model, weights, as_seed(rng), grid, n_inner=n_inner)
+    n_resamples = checked_resamples(plan, n_resamples, default_resamples)
+    plan = replace(plan, n_resamples=n_resamples)
     require_room_for_draws(n_resamples, n_inner, len(names))
 
     with exact.preparing():
@@ -106,24 +117,24 @@ def resample(
         if quantity.weighted and isinstance(running["method"], str):
             running = running | {"n_subgroups": None}
         automatic = isinstance(weights, str) and weights == "auto" and not n_inner
-        if automatic and _often_fails(exact, demand, fit, names):
-            demand = Demand.of(model, "mammen", demand.sampler.seed, grid)
+        if automatic and _often_fails(exact, plan, fit, names):
+            plan = Plan.of(model, "mammen", plan.sampler.seed, grid, n_resamples=n_resamples)
         jackknives = {}
-        if default_kind(model, demand.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
+        if default_kind(model, plan.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
             # It needs a table as large as the data, so it goes before the solvers take theirs.
             jackknives[quantity.weighted] = Jackknife(exact, grid, fit, quantity.weighted)
-        engine = choose_engine(exact, demand, n_resamples, n_inner, **running)
-        replicates = Replicates(*engine.replicates(range(n_resamples)), n_inner, jackknives)
+        runner = choose_runner(exact, plan, **running)
+        replicates = Replicates(*runner.replicates(range(n_resamples)), n_inner, jackknives)
     return BootstrapResult.of(replicates, quantity)
 
 
-def _often_fails(exact: ExactSolver, demand: Demand, fit: Fit, names: list[str]) -> bool:
+def _often_fails(exact: ExactSolver, plan: Plan, fit: Fit, names: list[str]) -> bool:
     """Whether multinomial replicates would lose a term that has an interval, in a pilot of them.
 
     The pilot has its own seed, so that the choice depends on the data alone.
     """
-    sampler, grid = replace(demand.sampler, seed=0, stream=Stream.VALIDATION), demand.grid
-    costly = _PILOT * exact.seconds(len(grid)) > 0.01
+    sampler, grid = replace(plan.sampler, seed=0, stream=Stream.VALIDATION), plan.grid
+    costly = _PILOT * exact.fit_cost(len(grid)) > 0.01
     if (costly or not exact.model.family.can_diverge) and not exact.failure_likely(sampler, 100, 0):
         return False
     terms = Quantity.coefficients(names, fit, exact.model.weights)
@@ -137,11 +148,13 @@ def _often_fails(exact: ExactSolver, demand: Demand, fit: Fit, names: list[str])
     return False
 
 
-def checked_resamples(demand: Demand, n_resamples: int | None, default: int) -> int:
+def checked_resamples(plan: Plan, n_resamples: int | None, default: int) -> int:
     """The number of replicates, which a matrix of weights limits."""
-    matrix = demand.sampler.matrix
+    matrix = plan.sampler.matrix
     if n_resamples is None:
         n_resamples = default if matrix is None else len(matrix)
     if matrix is not None and require_count("n_resamples", n_resamples, 2) > len(matrix):
-        raise GenbootError(f"n_resamples is {n_resamples}, but weights has {len(matrix)} rows.")
+        raise GenbootError(
+            f"n_resamples is {n_resamples}, but weights has {len(matrix)} rows. Leave it out."
+        )
     return require_count("n_resamples", n_resamples, 2)

@@ -5,15 +5,14 @@ from typing import Any
 from genboot import storage
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.generator.demand import Demand
 from genboot.inference.sample import Inner, Sample
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.replicates import Replicates
-from genboot.procedures.engine import Engine
+from genboot.procedures.runner import Runner
+from genboot.result import Packed
 from genboot.solvers.choose import exact_solver
 from genboot.solvers.interface import Solutions
-
-Packed = tuple[dict[str, Any], dict[str, Array]]
+from genboot.weights.plan import Plan
 
 
 def pack_sample(sample: Sample) -> Packed:
@@ -33,16 +32,16 @@ def unpack_sample(description: dict[str, Any], arrays: dict[str, Array]) -> Samp
 
 
 def pack_replicates(replicates: Replicates) -> Packed:
-    engine = replicates.engine
+    runner = replicates.runner
     description = {
-        "demand": engine.demand.describe(),
+        "demand": runner.plan.describe(),
         "n_inner": replicates.n_inner,
-        "checks_extremes": engine.fallback is not None,
+        "checks_extremes": runner.fallback is not None,
     }
     arrays = storage.under("solutions", vars(replicates.solutions))
-    arrays |= storage.under("demand", engine.demand.arrays())
-    if engine.generator:
-        description["generator"], network = engine.generator.packed()
+    arrays |= storage.under("demand", runner.plan.arrays())
+    if runner.generator:
+        description["generator"], network = runner.generator.packed()
         arrays |= storage.under("generator", network)
     return description, arrays
 
@@ -50,18 +49,16 @@ def pack_replicates(replicates: Replicates) -> Packed:
 def unpack_replicates(
     model: Model, description: dict[str, Any], arrays: dict[str, Array]
 ) -> Replicates:
-    demand = Demand.restored(model, description["demand"], storage.within("demand", arrays))
-    if model.penalty is not None and model.lam != demand.grid[0]:
-        raise GenbootError(
-            f"The result is for another model: lam = {float(demand.grid[0])!r}, not {model.lam}."
-        )
-    engine = Engine(exact_solver(model), demand)
+    exact = exact_solver(model)
+    plan = Plan.restored(model, description["demand"], storage.within("demand", arrays), exact.eta)
+    if model.lam not in (None, lam := plan.grid[0].lam):
+        raise GenbootError(f"The result is for another model. Use model.replace(lam={lam!r}).")
+    runner = Runner(exact, plan)
     if "generator" in description:
-        from genboot.generator.generator import Generator
+        from genboot.procedures.train import unpacked
 
-        network = storage.within("generator", arrays)
-        generator = Generator.unpacked(model, description["generator"], network)
-        fallback = demand if description["checks_extremes"] else None
-        engine = Engine(generator.blueprint.exact, demand, generator, fallback)
+        generator = unpacked(model, description["generator"], storage.within("generator", arrays))
+        fallback = plan if description["checks_extremes"] else None
+        runner = Runner(generator.problem.exact, plan, generator, fallback)
     solutions = Solutions(**storage.within("solutions", arrays))
-    return Replicates(engine, solutions, description["n_inner"])
+    return Replicates(runner, solutions, description["n_inner"])

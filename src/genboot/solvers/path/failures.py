@@ -3,6 +3,7 @@
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.design import Design
 
 _RANK = 1e-12  # an eigenvalue this small beside the largest is zero
 _ROUNDING = 1e-7
@@ -25,11 +26,8 @@ def lost_directions(
         (3, q), each of length 1/√n in standardised coordinates, or zero.
     """
     n, q = design.shape
-    mean = design.mean(axis=0) * intercept
-    mean[: int(intercept)] = 0.0
-    scale = np.sqrt(((design - mean) ** 2).mean(axis=0))
-    scale[scale == 0] = 1.0
-    standard = (design - mean) / scale
+    columns = Design(design, np.ones(n), intercept)
+    mean, scale, standard = columns.origin, columns.size, columns.standardised()
     flat = _null_space(standard[present & (pushed == 0)])
     if not flat.size:
         return None

@@ -1,18 +1,22 @@
 """The elastic-net solver: chooses a kernel and reports how each solve ended."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.design import Design
+from genboot.penalties import ElasticNet
 from genboot.solvers.interface import Solutions, Status
 from genboot.solvers.path.failures import lost_directions
 from genboot.solvers.path.moments import moment_paths
 from genboot.solvers.path.newton import BINOMIAL, GAUSSIAN, POISSON
 from genboot.solvers.path.rows import row_paths
+from genboot.weights.grid import Grid
 
-_FAMILIES = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
+_KERNELS = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
 _TOLERANCE = 1e-9  # KKT residual on standardised columns, over the response's standard deviation
 
 
@@ -29,108 +33,67 @@ class _Folds(NamedTuple):
 class PathSolver:
     """Lasso, ridge and elastic-net fits over a grid of λ, for any weights.
 
-    Minimises `Σ w ℓ / Σ w + λ Σ factor · (l1_ratio · |b| + (1 − l1_ratio) · b² / 2)`, where b is a
-    coefficient, times its column's weighted standard deviation if `standardize` is set.
-
     Args:
-        design: (n, p), with a column of ones first if `intercept` is set.
+        design: The predictors. Their weights multiply every replicate's.
         response: (n,), in [0, 1] for the binomial family.
-        base_weights: (n,), multiplied into every replicate's weights.
-        offset: (n,) or None.
-        family: "gaussian", "binomial" or "poisson".
-        intercept: Whether the first column is the intercept.
-        l1_ratio: 1 for the lasso, 0 for ridge.
+        family: The Gaussian, binomial or Poisson family itself, and not a subclass.
+        net: The penalty.
         factors: (p,) penalty factors, used as given; 0 leaves a term unpenalised.
-        standardize: Whether to scale the penalty by each column's spread under each weight vector.
     """
 
     def __init__(
-        self,
-        design: Array,
-        response: Array,
-        base_weights: Array,
-        offset: Array | None,
-        family: str,
-        intercept: bool,
-        l1_ratio: float,
-        factors: Array,
-        standardize: bool,
+        self, design: Design, response: Array, family: Any, net: ElasticNet, factors: Array
     ) -> None:
+        self._predictors, self._family, self._net = design, family, net
+        self._design, self._base_weights = design.matrix, design.weights
+        self._intercept, self._standardize = bool(design.intercept), bool(net.standardize)
         # Fresh float64 copies give the kernels one signature, whatever the caller's flags.
-        self._design = np.asarray(design, float)
-        self._response = np.array(response, float)
-        self._offset = np.zeros(len(response)) if offset is None else np.array(offset, float)
-        if family == "gaussian":
+        self._response, self._factors = np.array(response, float), np.array(factors, float)
+        self._offset = np.zeros(len(response)) + design.offset
+        if family.quadratic:
             self._response -= self._offset
             self._offset[:] = 0.0
-        self._base_weights = np.asarray(base_weights, float)
-        self._family = family
-        self._intercept = bool(intercept)
-        self._l1_ratio = float(l1_ratio)
-        self._factors = np.array(factors, float)
-        self._standardize = bool(standardize)
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         """Fit each row of `weights` at each λ of `grid`, in any order. `start` is not used."""
-        return self._solve(weights, grid, None, None)
+        return self._solve(weights, grid.lam, None, None)
 
-    def solve_folds(self, weights: Array, order: Array, bounds: Array, grid: Array) -> Solutions:
+    def solve_folds(self, weights: Array, order: Array, bounds: Array, grid: Grid) -> Solutions:
         """Fit each row of `weights` once for each fold, with that fold's rows left out.
 
         Args:
             weights: (B, n). Every fold must leave some weight outside it.
             order: (n,), all the rows, fold by fold.
             bounds: (F + 1,); fold f is `order[bounds[f]:bounds[f + 1]]`.
-            grid: (K,) values of λ.
+            grid: K values of λ.
 
         Returns:
             B · F solves; replicate b without fold f is at b · F + f.
         """
         folds = _Folds(np.array(order, np.int64), np.array(bounds, np.int64))
-        return self._solve(weights, grid, folds, None)
+        return self._solve(weights, grid.lam, folds, None)
 
-    def solve_until(self, weights: Array, grid: Array, most: int) -> Solutions:
+    def solve_until(self, weights: Array, grid: Grid, most: int) -> Solutions:
         """Like `solve`, but a path stands still once `most` penalised terms have entered.
 
         Where one step of the grid would let in too many, the path stops inside that step. Terms
         that enter at the very same λ and would pass the limit all stay out.
         """
-        return self._solve(weights, grid, None, most)
+        return self._solve(weights, grid.lam, None, most)
 
-    def largest_lambda(self, weights: Array) -> float:
-        """The smallest λ at which every penalised term is zero under the (n,) `weights`.
-
-        A ridge has no such λ, and gets 0.
-        """
-        free = self._factors == 0
-        predictor = self._offset
+    def largest_lambda(self) -> float:
+        """The smallest λ at which every penalised term is zero in the full data; 0 for a ridge."""
+        design, free = replace(self._predictors, offset=self._offset), self._factors == 0
+        fit, ones = np.zeros(len(free)), np.ones((1, len(self._response)))
         if free.any():
-            unpenalised = PathSolver(
-                self._design[:, free],
-                self._response,
-                self._base_weights,
-                self._offset,
-                self._family,
-                self._intercept,
-                1.0,
-                self._factors[free],
-                False,
-            )
-            fit = unpenalised.solve(weights[None], np.ones(1)).coefficients[0, 0]
-            predictor = predictor + self._design[:, free] @ fit
-        share = weights * self._base_weights
-        share = share / share.sum()
-        origin = self._design[np.argmax(share)]
-        columns = self._design - origin
-        mean = share @ columns
-        columns -= mean
-        residual = share * (self._response - self._mean(predictor))
-        pull = residual @ columns + (0.0 if self._intercept else residual.sum() * (origin + mean))
-        unit = self._factors * self._l1_ratio
-        if self._standardize:
-            unit = unit * np.sqrt(np.einsum("i,ij,ij->j", share, columns, columns))
+            null = replace(design, matrix=design.columns(free))
+            path = PathSolver(null, self._response, self._family, ElasticNet(1.0, False), fit[free])
+            fit[free] = path.solve(ones, Grid.of(1, 0)).coefficients[0, 0]
+        residual = design.shares * (self._response - self._family.mean(design.linear(fit)))
+        gradient = residual @ (design.matrix - design.origin)
+        unit = self._factors * self._net.l1_ratio * (design.spread if self._standardize else 1)
         # The margin keeps rounding from letting the first term in.
-        return float(np.max(np.abs(pull[unit > 0]) / unit[unit > 0], initial=0.0) * (1 + 1e-8))
+        return float(np.max(np.abs(gradient[unit > 0]) / unit[unit > 0], initial=0.0) * (1 + 1e-8))
 
     @cached_property
     def _columns(self) -> Array:
@@ -154,7 +117,7 @@ class PathSolver:
     def _all_undetermined(self) -> Array:
         """The directions of a replicate with no rows, which has no estimate of any term."""
         n, p = self._design.shape
-        unit = (self._response.std() or 1.0) if self._family == "gaussian" else 1.0
+        unit = (self._response.std() or 1.0) if self._family.quadratic else 1.0
         ranges = np.ptp(self._design, axis=0)
         directions = np.zeros((3, p))
         directions[0] = np.random.default_rng(0).normal(size=p) / np.where(ranges > 0, ranges, 1)
@@ -174,11 +137,12 @@ class PathSolver:
         n_folds = len(folds.bounds) - 1
         coefficients: Array = np.empty((len(weights), n_folds, len(grid), p))
         converged: Array = np.empty(coefficients.shape[:3], bool)
-        settings = (self._intercept, self._standardize, self._l1_ratio, self._factors, grid)
+        l1_ratio = float(self._net.l1_ratio)
+        settings = (self._intercept, self._standardize, l1_ratio, self._factors, grid)
 
         # Cross products pay when they are small, or when a long path or many folds share them.
         limit = min(n, 600) if len(grid) * n_folds > 5 else min(n, 150)
-        if self._family == "gaussian" and most is None and p <= max(limit, 64):
+        if self._family.quadratic and most is None and p <= max(limit, 64):
             outputs = coefficients, converged
             moment_paths(*self._shifted, weights, *folds, *settings, _TOLERANCE, *outputs)
         else:
@@ -187,7 +151,7 @@ class PathSolver:
             for b in range(len(weights)):
                 training = np.stack([folds.without(weights[b], f) for f in range(n_folds)])
                 outputs = coefficients[b], converged[b]
-                row_paths(*data, training, _FAMILIES[self._family], *settings, *stop, *outputs)
+                row_paths(*data, training, _KERNELS[self._family.name], *settings, *stop, *outputs)
 
         coefficients = coefficients.reshape(-1, len(grid), p)
         converged = converged.reshape(-1, len(grid))
@@ -218,7 +182,7 @@ class PathSolver:
             if not span.any() or not free.any():
                 continue
             only_intercept = self._intercept and free.sum() == 1
-            if only_intercept and self._family == "gaussian":
+            if only_intercept and self._family.quadratic:
                 continue
             for index in range(len(status)):
                 solved = span & (status[index] == Status.SOLVED)
@@ -240,14 +204,17 @@ class PathSolver:
             free = free & ((self._factors == 0) | (np.ptp(self._design[present], axis=0) > 0))
             if not free.any():
                 return None
-        if self._family == "gaussian":
+        if self._family.quadratic:
             pushed, unit = np.zeros(len(y)), y.std() or 1.0
         else:
-            binomial = self._family == "binomial"
-            variance = y.mean() * (1 - binomial * y.mean()) or 1.0
-            gap = np.abs(y - self._mean(self._design @ coefficients + self._offset))
+            variance = self._family.variance(y.mean()) or 1.0
+            with np.errstate(over="ignore"):
+                gap = np.abs(y - self._family.mean(self._design @ coefficients + self._offset))
             close = gap * np.minimum(weights / weights[present].mean(), 1) < 1e-3 * variance
-            pushed, unit = close * (1.0 * (binomial & (y == 1)) - (y == 0)), variance**-0.5
+            pushed, unit = (
+                close * (1.0 * (self._family.binary & (y == 1)) - (y == 0)),
+                variance**-0.5,
+            )
         found = lost_directions(
             self._design[:, free], present, pushed, coefficients[free], self._intercept
         )
@@ -256,12 +223,6 @@ class PathSolver:
         directions = np.zeros((3, len(free)))
         directions[:, free] = found * unit
         return directions
-
-    def _mean(self, predictor: Array) -> Array:
-        if self._family == "gaussian":
-            return predictor
-        odds = np.exp(np.minimum(predictor, 200.0))
-        return odds / (1 + odds) if self._family == "binomial" else odds
 
 
 def _partial(status: Array, order: Array) -> list[tuple[int, int]]:

@@ -1,12 +1,14 @@
 """Safeguarded Newton in float64, for a stack of replicates. It also diagnoses those that fail."""
 
+from collections.abc import Callable
+from typing import Any, Protocol
+
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions, Status
 from genboot.solvers.matrices import exceeds, solve_shifted
-from genboot.solvers.smooth.calculus import Calculus
 
 # These assume whitened coordinates: a Hessian near the identity, and δ in standard errors.
 _CONVERGED = 1e-14  # squared length of the step, in the Hessian's metric
@@ -14,28 +16,49 @@ _FLAT = 1e-10  # a diverging fit converges, in the sense above, with less curvat
 _MAX_ITERATIONS = 400
 
 
-def newton(
-    calculus: Calculus, weights: Array, start: Array, can_diverge: bool, goal: float = _CONVERGED
-) -> Solutions:
-    """Minimise for weights (B, n) from δ (B, p). The result, in δ, has one grid value.
+class Differentiable(Protocol):
+    """The part of `Derivatives` that Newton's method needs."""
 
-    With a looser `goal`, a fit that diverges may pass for converged.
+    def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]: ...
+
+    def information(self, weights: Array) -> Array: ...
+
+
+def newton_step(hessians: Array, damping: Array, gradients: Array, *_: Any) -> tuple[Array, ...]:
+    """The steps `−(H + μI)⁻¹ g`, their squared lengths in that metric, and where it is definite."""
+    steps, definite = solve_shifted(hessians, damping, -gradients)
+    return steps, -np.sum(steps * gradients, axis=1), definite
+
+
+def newton(
+    derivatives: Differentiable,
+    weights: Array,
+    start: Array,
+    can_diverge: bool,
+    goal: float = _CONVERGED,
+    step: Callable[..., tuple[Array, ...]] = newton_step,
+    held: Array | float = 0.0,
+) -> Solutions:
+    """Minimise for weights (B, n) from δ (B, p). The result, in δ, has one grid point.
+
+    With a looser `goal`, a fit that diverges may pass for converged. Under a penalty that is
+    not smooth, `step` is the proximal one, and `held` is the diagonal matrix that marks the
+    penalised terms, which cannot be flat.
     """
     n, p = weights.shape[1], start.shape[1]
-    step = max(1, 2**18 // max(n, p * p // 8))
+    size = max(1, 2**18 // max(n, p * p // 8))
     # The least damping. Following a fit to infinity needs next to none; but a minimum that is flat,
     # as Huber's can be, needs enough that rounding in the gradient makes no step.
     floor, parts = 1e-13 if can_diverge else 1e-7, []
-    for first in range(0, len(weights), step):
-        block = weights[first : first + step]
-        delta, hessians, converged = _minimise(
-            calculus, block, start[first : first + step], goal, floor
-        )
+    for first in range(0, len(weights), size):
+        block, starts = weights[first : first + size], start[first : first + size]
+        delta, hessians, converged = _minimise(derivatives, step, block, starts, goal, floor)
+        hessians += held
         status = np.where(converged, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
         flat = np.flatnonzero(converged & ~exceeds(hessians, _FLAT))
         directions = np.zeros((0, 3, p))
         if len(flat):
-            information = calculus.information(block[flat])
+            information = derivatives.information(block[flat]) + held
             directions = _flat_directions(delta[flat], hessians[flat], information, can_diverge)
         partial = directions.any(axis=(1, 2))
         status[flat[partial]] = Status.PARTIAL
@@ -44,11 +67,16 @@ def newton(
 
 
 def _minimise(
-    calculus: Calculus, weights: Array, start: Array, goal: float, floor: float
+    derivatives: Differentiable,
+    propose: Callable[..., tuple[Array, ...]],
+    weights: Array,
+    start: Array,
+    goal: float,
+    floor: float,
 ) -> tuple[Array, Array, Array]:
-    """Levenberg's method: a rejected step adds damping, so it serves non-convex losses too."""
+    """Levenberg (1944): a rejected step adds damping, so it serves non-convex losses too."""
     delta = np.array(start, float)
-    value, gradient, hessian = map(np.array, calculus.derivatives(delta, weights))
+    value, gradient, hessian = map(np.array, derivatives.evaluate(delta, weights))
     damping, least = np.full((2, len(delta)), floor)
     previous, converged = np.full(len(delta), np.inf), np.zeros(len(delta), bool)
     leap_below = np.full(len(delta), 0.1)
@@ -56,8 +84,10 @@ def _minimise(
     for _ in range(_MAX_ITERATIONS):
         if not len(active):
             break
-        step, definite = solve_shifted(hessian[active], damping[active], -gradient[active])
-        decrement, length = -np.sum(step * gradient[active], axis=1), np.linalg.norm(step, axis=1)
+        step, decrement, definite = propose(
+            hessian[active], damping[active], gradient[active], delta[active], weights[active]
+        )
+        length = np.linalg.norm(step, axis=1)
         # Rounding in the gradient can keep the decrement from ever reaching its goal.
         stalled = (decrement < 1e-12) & (decrement > 0.9 * previous[active])
         small = definite & ((decrement < goal) | stalled)
@@ -79,12 +109,12 @@ def _minimise(
             # On the way to infinity each step cuts the decrement by e, so forty are taken at once.
             leaping = steady[moving] & (decrement[moving] < leap_below[trying])
             trial = delta[trying] + step[moving] * np.where(leaping, 40, 1)[:, None]
-            found = calculus.derivatives(trial, weights[trying])
+            found = derivatives.evaluate(trial, weights[trying])
             rounding = 1e-13 * (np.abs(value[trying]) + 1e3)
             better = _finite(*found) & (found[0] <= value[trying] + rounding)
             for kept, new in zip((delta, value, gradient, hessian), (trial, *found), strict=True):
                 kept[trying[better]] = new[better]
-            # Enough damping to quarter the step, and to bring a wild one back within sight.
+            # Enough damping to quarter the step, and to bring a huge one back within reach.
             reach = 100 * (1 + np.linalg.norm(delta[trying], axis=1))
             harder = np.maximum(
                 damping[trying] + 3 * decrement[moving] / length[moving] ** 2,

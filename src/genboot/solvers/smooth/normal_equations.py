@@ -3,11 +3,12 @@
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.matrices import exceeds, pair_products, solve_shifted
-from genboot.solvers.smooth.calculus import Calculus
-from genboot.solvers.smooth.linear_calculus import LinearCalculus
+from genboot.design.products import pair_products
+from genboot.solvers.matrices import exceeds, solve_shifted
+from genboot.solvers.smooth.derivatives import Derivatives
+from genboot.solvers.smooth.linear_derivatives import LinearDerivatives
 
-_MOST_TERMS = 24  # beyond this, a few sweeps cost less than all the pairs of columns
+_MOST_TERMS = 24  # beyond this, a few L-BFGS steps cost less than all the pairs of columns
 _MOST_ENTRIES = 2**25
 _CHUNK = 8192
 _ROUNDING = 1e-5  # in a float32 Hessian or gradient, with room to spare
@@ -16,17 +17,20 @@ _ROUNDING = 1e-5  # in a float32 Hessian or gradient, with room to spare
 class NormalEquations:
     """Each row's share of the Hessian and of the gradient, side by side in float32."""
 
-    def __init__(self, calculus: LinearCalculus) -> None:
-        scaled = calculus.support().astype(np.float32)
+    def __init__(self, derivatives: Derivatives) -> None:
+        scaled = derivatives.support().astype(np.float32)
         products, self.places = pair_products(scaled)
-        self.table = np.hstack([products, calculus.scores().astype(np.float32)])
+        self.table = np.hstack([products, derivatives.scores().astype(np.float32)])
 
     @classmethod
-    def if_suited(cls, calculus: Calculus) -> "NormalEquations | None":
-        if not isinstance(calculus, LinearCalculus) or not calculus.rows.family.quadratic:
-            return None
-        n, p = calculus.rows.design.shape
-        return cls(calculus) if p <= _MOST_TERMS and n * p * (p + 3) <= 2 * _MOST_ENTRIES else None
+    def supports(cls, derivatives: Derivatives) -> bool:
+        if (
+            not isinstance(derivatives, LinearDerivatives)
+            or not derivatives.losses.family.quadratic
+        ):
+            return False
+        n, p = derivatives.losses.design.shape
+        return p <= _MOST_TERMS and n * p * (p + 3) <= 2 * _MOST_ENTRIES
 
     def __call__(self, weights: Array, tolerance: float) -> tuple[Array, Array]:
         """Return δ (B, p), and mark the replicates for which it is within `tolerance`."""

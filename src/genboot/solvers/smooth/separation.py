@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.design.rank import centred_within, independent_columns, tempered_weights
 from genboot.model.model import Model
-from genboot.model.rank import centred_within, independent_columns, tempered_weights
 from genboot.solvers.exact import Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
+from genboot.weights.grid import Grid
 
 _UNMOVED = 1e-6  # of the row that moves most
 
@@ -40,14 +41,16 @@ class Limit:
     @classmethod
     def of(cls, model: Model, direction: Array) -> "Limit | None":
         """None where no term would be left, or the loss has no known limit."""
-        cox = model.response.ndim == 2
-        if model.table.design is None or (model.penalty is not None and not cox):
+        baseline = model.family.has_baseline
+        if model.predictors is None or (model.penalty is not None and not baseline):
             return None
         design, weights = model.design(), tempered_weights(model.design(), model.weights)
         rates = (
-            design @ direction * np.sqrt((weights > 0) * 1.0 if cox else weights / weights.max())
+            design
+            @ direction
+            * np.sqrt((weights > 0) * 1.0 if baseline else weights / weights.max())
         )
-        if cox:
+        if baseline:
             strata = _strata_by_rate(model, rates)
             reduced, weights = model.altered(baselines=strata), weights * _at_risk(model, strata)
             columns = centred_within(design, strata, weights)
@@ -60,11 +63,13 @@ class Limit:
         if kept.all() or not kept.any():
             return None
         flat = _null_basis(columns * np.sqrt(weights)[:, None], kept, free)
-        flat /= np.abs(centred_within(design, None) @ flat if cox else design @ flat).max(axis=0)
+        flat /= np.abs(centred_within(design, None) @ flat if baseline else design @ flat).max(
+            axis=0
+        )
         drift = flat @ (direction[~kept] / np.diag(flat[~kept]))
         moves = (design @ flat) * (model.weights > 0)[:, None]
         drift /= np.ptp(design @ drift) or 1.0
-        if cox:  # the baseline takes up a move that all rows share
+        if baseline:  # the baseline takes up a move that all rows share
             moves = np.column_stack([moves - moves[0], model.weights > 0])
             flat = np.pad(flat, [(0, 0), (0, 1)])
         rows = np.flatnonzero(np.abs(moves).max(axis=1) > _UNMOVED)
@@ -98,7 +103,7 @@ class LimitSolver:
     limit: Limit
     reduced: Solver
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         limit = self.limit
         own = self.reduced.solve(weights, grid, None if start is None else start @ limit.embedding)
         own = own.mapped(np.zeros(len(limit.drift)), limit.embedding)
@@ -133,8 +138,9 @@ def _strata_by_rate(model: Model, rates: Array) -> Array:
     order = np.argsort(rates)
     levels = np.empty(len(rates), int)
     levels[order] = np.cumsum(np.diff(rates[order], prepend=-np.inf) > _UNMOVED * np.ptp(rates))
-    strata = 0 if model.baselines is None else model.baselines
-    return np.unique(strata * (levels.max() + 1) + levels, return_inverse=True)[1]
+    return np.unique(
+        np.asarray(model.baselines) * (levels.max() + 1) + levels, return_inverse=True
+    )[1]
 
 
 def _at_risk(model: Model, strata: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The exact solver for every smooth model: GLMs, Huber, Cox and users' losses, with any ridge."""
+"""The exact solver for every smooth objective: GLMs, Huber, Cox and users' losses and penalties."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,132 +9,130 @@ from functools import cached_property
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.families import Cox, CustomLoss, LinearFamily
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.one_unit import decided_directions
-from genboot.solvers.smooth.anchor import Anchor, Separation, find_anchor
+from genboot.solvers.smooth.derivatives import Derivatives
+from genboot.solvers.smooth.full_fit import FullFit, Separation, derivatives_of, full_fit_of
+from genboot.solvers.smooth.lbfgs import compile_ahead
 from genboot.solvers.smooth.newton import newton
-from genboot.solvers.smooth.resampler import Resampler, Sweeper, grid_key
+from genboot.solvers.smooth.objective import Objective
+from genboot.solvers.smooth.resampler import PointSolver, Resampler
 from genboot.solvers.smooth.separation import Limit, LimitSolver
-from genboot.solvers.smooth.surface import Surface
-from genboot.solvers.smooth.sweeps import compile_ahead
+from genboot.weights.grid import Grid, Point
 from genboot.weights.sampler import Sampler
 
 
 class SmoothSolver(ExactSolver):
-    """Newton's method for `solve`, and sweeps for resampling."""
+    """Newton's method for `solve`, and L-BFGS for resampling."""
+
+    @staticmethod
+    def supports(model: Model) -> bool:
+        return model.family.smooth and not model.selects_terms
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._anchors: dict[str, Anchor] = {}
-        self._sweepers: dict[tuple[str, object], Sweeper] = {}
+        self._fits: dict[Point, FullFit] = {}
+        self._point_solvers: dict[tuple[Point, object], PointSolver] = {}
         self._limit: tuple[Limit, ExactSolver] | None = None
 
-    @cached_property
-    def eta(self) -> float:
-        """The loss's η, decided from the data if the family leaves it open."""
-        model, family = self.model, self.model.family
-        if family.eta is not None:
-            return family.eta
-        assert isinstance(family, LinearFamily)
-        response = model.response - (0 if model.offset is None else model.offset)
-        design = model.design()
-        if model.penalty is not None and 2 * design.shape[1] > len(design):
-            design = design[:, model.factors == 0]  # all the columns would fit every row
-        return family.choose_eta(design, response, model.weights)
+    def full_fit(self, point: Point) -> FullFit:
+        """The full-data fit, with its whitened objective."""
+        if (fit := self._fits.get(point)) is None:
+            near = [fit.objective for fit in list(self._fits.values())[-1:]]
+            fit = full_fit_of(self.model, point, *near)
+            # Each fit holds a whitened copy of the data, so a long grid cannot keep them all.
+            if len(self._fits) * len(self.model.rows) * len(self.model.terms) > 2**24:
+                self._fits = {}
+            self._fits[point] = fit
+        return fit
 
-    @property
-    def own_value(self) -> float | None:
-        return self.eta if self.model.penalty is None else self.model.lam
-
-    def anchor(self, value: float) -> Anchor:
-        """The full-data fit at a grid value."""
-        if (anchor := self._anchors.get(grid_key(value))) is None:
-            eta, lam = (value, 0.0) if self.model.penalty is None else (self.eta, value)
-            near = [anchor.surface for anchor in list(self._anchors.values())[-1:]]
-            anchor = find_anchor(self.model, float(eta), float(lam), *near)
-            # Each anchor holds a whitened copy of the data, so a long grid cannot keep them all.
-            if len(self._anchors) * len(self.model.rows) * len(self.model.terms) > 2**24:
-                self._anchors = {}
-            self._anchors[grid_key(value)] = anchor
-        return anchor
-
-    def for_model(self, model: Model) -> "SmoothSolver":
-        solver = SmoothSolver(model)
-        solver.eta = self.eta
-        return solver
-
-    def limit(self, value: float) -> tuple[Limit, ExactSolver] | None:
+    def limit(self, point: Point) -> tuple[Limit, ExactSolver] | None:
         """The limiting model and its solver, if some terms run off to infinity in the full data."""
         if self._limit is None:
             try:
-                self.anchor(value)
+                self.full_fit(point)
             except Separation as separation:
                 if (limit := Limit.of(self.model, separation.direction)) is None:
                     raise
                 self._limit = limit, self.for_model(limit.model)
         return self._limit
 
-    def fit(self, value: float) -> Fit:
-        if limit := self.limit(value):
-            return limit[0].fit(limit[1].fit(value))
-        anchor = self.anchor(value)
-        probes = generic_vectors(4, len(self.model.terms)) @ anchor.surface.basis.T
-        return Fit(anchor.surface.centre, probes, anchor.influence)
+    def fit(self, point: Point) -> Fit:
+        if limit := self.limit(point):
+            return limit[0].fit(limit[1].fit(point))
+        fit = self.full_fit(point)
+        probes = generic_vectors(4, len(self.model.terms)) @ fit.objective.basis.T
+        return Fit(fit.objective.centre, probes, fit.influence)
+
+    def halving_lambdas(self) -> Array:
+        centre, ones = self.fit(Point(1.0, self.eta)).estimate, np.ones((1, len(self.model.rows)))
+        objectives = (Objective.of(self.model, Point(lam, self.eta)) for lam in (0.0, 1.0))
+        loss, both = (derivatives_of(o).evaluate(centre[None], ones)[2][0] for o in objectives)
+        penalty = np.diag(both - loss)
+        free = penalty <= 1e-12 * np.abs(np.diag(both))
+        across = loss[np.ix_(free, ~free)]
+        explained = across * np.linalg.lstsq(loss[np.ix_(free, free)], across)[0]
+        curvature = np.diag(loss)[~free] - explained.sum(axis=0)
+        return (curvature / penalty[~free])[curvature > 1e-12 * np.abs(np.diag(loss)[~free])]
 
     @cached_property
     def decided(self) -> Array:
         model = self.model
-        if not isinstance(model.family, CustomLoss) or not (model.factors == 0).any():
+        if self.design is not None or not (model.factors == 0).any():
             return super().decided
-        calculus = self.anchor(self.own_value or 0.0).calculus
-        weights = model.weights.copy()
+        derivatives, weights = self._some_derivatives(), model.weights.copy()
         weights[self.extremes.rows] = 0  # whitening has hidden the other rows behind these
-        found = decided_directions(calculus.support(), weights, model.units)
-        return found @ calculus.surface.basis.T
+        found = decided_directions(derivatives.support(), weights, model.units)
+        return found @ derivatives.objective.basis.T
 
-    def _solver(self, sampler: Sampler | None, grid: Array, tolerance: float) -> Solver:
+    def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         if limit := self.limit(grid[0]):
             return LimitSolver(limit[0], limit[1]._solver(sampler, grid, tolerance))
         if sampler is None:
             return _Newton(self)
         # Many random subgroups seldom join two units of a rare level, so they lose what units do.
         units = self.model.units if sampler.units.count >= 256 else sampler.units
-        drawn = units if sampler.scheme.exchangeable else None
-        sweepers = {}
-        for value in grid:
-            if (key := (grid_key(value), drawn)) not in self._sweepers:
-                can_diverge = self.model.family.can_diverge
-                self._sweepers[key] = Sweeper(self.anchor(value), drawn, can_diverge)
-            sweepers[key[0]] = self._sweepers[key]
-        return Resampler(sweepers, tolerance)
+        drawn, can_diverge = (
+            units if sampler.scheme.exchangeable else None,
+            self.model.family.can_diverge,
+        )
+        for point in grid:
+            if (point, drawn) not in self._point_solvers:
+                self._point_solvers[point, drawn] = PointSolver(
+                    self.full_fit(point), drawn, can_diverge
+                )
+        return Resampler({point: self._point_solvers[point, drawn] for point in grid}, tolerance)
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
-        family = self.model.family
+        family = self.model.family.linear
         with ThreadPoolExecutor(1) as background:
-            if isinstance(family, LinearFamily) and not family.quadratic and not self.model.penalty:
-                background.submit(compile_ahead, Surface.of(self.model, 0.0, 0.0))
+            if family and not family.quadratic and not self.model.penalty:
+                background.submit(compile_ahead, Objective.of(self.model, Point(0.0, 0.0)))
             yield
 
     @property
-    def sweep_seconds(self) -> float:
-        """Rough time for one gradient of one replicate."""
+    def gradient_cost(self) -> float:
+        """Nominal seconds for one gradient of one replicate."""
         n, p = len(self.model.rows), len(self.model.terms)
-        per_row = 2.0 if isinstance(self.model.family, Cox | CustomLoss) else 0.3
-        return 1e-9 * n * (per_row + 0.012 * p) * (1.5 if n > 2**14 else 1)
+        return n * (self.model.family.row_cost + 1.2e-11 * p) * (1.5 if n > 2**14 else 1)
 
-    def seconds(self, n_values: int) -> float:
-        sweeps = 3 + 40 * np.sqrt(len(self.model.terms) / self.model.units.count)
-        return float(n_values * sweeps * self.sweep_seconds)
+    def fit_cost(self, n_points: int) -> float:
+        iterations = 3 + 40 * np.sqrt(len(self.model.terms) / self.model.units.count)
+        return float(n_points * iterations * self.gradient_cost)
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
-        if not isinstance(self.model.family, CustomLoss):
+        if self.design is not None:
             return super()._loses_directions(sampler, kept_share)
-        calculus = self.anchor(self.own_value or 0.0).calculus
-        return bool(calculus.fragile(sampler.units, kept_share).size)
+        return bool(self._some_derivatives().fragile(sampler.units, kept_share).size)
+
+    def _some_derivatives(self) -> Derivatives:
+        """A user's loss has no design, so its scores at some fit show which rows hold each term."""
+        return self.full_fit(
+            next(iter(self._fits), Point(self.model.lam or 0, self.eta))
+        ).derivatives
 
 
 @dataclass(frozen=True)
@@ -143,12 +141,11 @@ class _Newton:
 
     exact: SmoothSolver
 
-    def solve(self, weights: Array, grid: Array, start: Array | None = None) -> Solutions:
+    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         model = self.exact.model
         parts, origin = [], np.zeros((len(weights), len(model.terms)))
         weights = weights / weights.mean(axis=1, keepdims=True)
-        for value in grid:
-            anchor = self.exact.anchor(value)
-            solved = newton(anchor.calculus, weights, origin, model.family.can_diverge)
-            parts.append(solved.mapped(anchor.surface.centre, anchor.surface.basis))
+        for fit in map(self.exact.full_fit, grid):
+            solved = newton(fit.derivatives, weights, origin, model.family.can_diverge)
+            parts.append(solved.mapped(fit.objective.centre, fit.objective.basis))
         return Solutions.side_by_side(parts)

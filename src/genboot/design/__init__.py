@@ -1,0 +1,1 @@
+"""The design matrix: its products, its rank and its standardisation."""

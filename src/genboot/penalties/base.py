@@ -1,0 +1,87 @@
+"""What a penalty supplies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+
+
+class Penalty:
+    """The function u in `Σ w_i loss_i(θ) / Σ w_i + λ u(θ)`. It works with every smooth loss.
+
+    A subclass writes `value` and, if that is not smooth, `prox`, both in `jax.numpy`. Their `theta`
+    is a vector in the order of `model.terms`. A term that `factors_for` leaves free, as it does the
+    intercept, is 0 in that vector and is never shrunk.
+
+    Attributes:
+        standardize: Whether `theta` holds each coefficient times its column's standard deviation,
+            taken anew for every weight vector.
+        separable: Whether u is a sum of one function of each term. `prox` then gets a `step` for
+            each term, with which the solver converges sooner on columns of unlike scales.
+    """
+
+    standardize = False
+    separable = False
+
+    def value(self, theta: Any) -> Any:
+        """u(θ)."""
+        raise GenbootError(f"{type(self).__name__} needs a method value(self, theta). Add one.")
+
+    def prox(self, theta: Any, step: Any) -> Any:
+        """The proximal step: the x that minimises `step · u(x) + ‖x − θ‖² / 2`."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        """What a summary calls it."""
+        return type(self).__name__
+
+    @property
+    def smooth(self) -> bool:
+        """Whether u has two derivatives everywhere. If not, it may set terms to exactly 0."""
+        return type(self).prox is Penalty.prox
+
+    def factors_for(self, terms: list[str], intercept: bool) -> Array:
+        """(p,) 0 for each term that is free, and a positive number for the others."""
+        return (np.arange(len(terms)) >= intercept) * 1.0
+
+    def for_terms(self, terms: list[str]) -> Self:
+        """This penalty for one model's terms, if `value` needs to know them."""
+        return self
+
+    def identity(self, n_terms: int) -> list[Any]:
+        """What a fingerprint holds: by default some values, rounded so that all machines agree."""
+        from genboot.xla import compiled
+
+        wave = np.cos(np.arange(n_terms))
+        points = np.array([wave / 50, wave, 50 * wave, np.abs(wave)])
+        values = [f"{value:.7e}" for value in map(compiled(self.value), points)]
+        return [self.name, bool(self.standardize), values]
+
+
+@dataclass(frozen=True)
+class SmoothFunction(Penalty):
+    """A user's plain function of the parameters."""
+
+    function: Callable[[Any], Any]
+    unpack: Callable[[Any], Any]
+
+    name = "custom"
+
+    def value(self, theta: Any) -> Any:
+        return self.function(self.unpack(theta))
+
+
+def checked_lambdas(values: Any) -> Array:
+    """Return values of λ as floats, refusing negative or non-finite ones."""
+    try:
+        lambdas = np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise GenbootError(f"lam is {values!r}. Give a number, such as lam=0.1.") from error
+    if not (np.isfinite(lambdas) & (lambdas >= 0)).all():
+        raise GenbootError("Every lam must be finite and at least 0.")
+    return lambdas

@@ -1,0 +1,165 @@
+"""What a bootstrap result says about itself, in words."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import listed
+from genboot.inference.sample import Sample
+from genboot.model.model import Model
+from genboot.procedures.bootstrap import design_notes
+from genboot.procedures.bootstrap.replicates import Replicates
+from genboot.procedures.quantity import Quantity
+from genboot.solvers.interface import Status
+from genboot.weights.schemes import Scheme
+
+NOT_CONFIDENCE = (
+    "The penalty biases these estimates, so the limits describe the spread of the draws and are "
+    "not valid confidence intervals."
+)
+
+
+def default_kind(model: Model, scheme: Scheme, n_inner: int) -> str:
+    """The kind of interval that the coverage study favours."""
+    regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
+    return "calibrated" if n_inner else "bca" if regular else "percentile"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Plain values only, so that a saved result keeps them all.
+
+    Attributes:
+        names: Of the quantities.
+        facts: For the summary.
+        method: The solver used.
+        seed: Of the weights.
+        default_kind: Of interval.
+        penalised: Whether limits are only a spread.
+        selects: Whether the quantities are coefficients that can be exactly zero.
+        ratio_name: What their exponentials are called, if a summary shows them.
+        drops_units: Whether weights can be zero, which Mammen's would mend.
+        n_unconverged: Outer replicates whose fit did not converge.
+        axis: For predictions, the name and values of what varies along them.
+        zero_null: Whether 0 means no effect, as for a coefficient but not for a ratio.
+        warnings: What the data and the design keep the draws from showing.
+        notes: The same, where it only belongs in a summary.
+    """
+
+    names: list[Any]
+    facts: dict[str, str]
+    method: str
+    seed: int
+    default_kind: str
+    penalised: bool
+    selects: bool
+    ratio_name: str | None
+    drops_units: bool
+    n_unconverged: int
+    axis: tuple[str, list[Any]] | None = None
+    zero_null: bool = True
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, replicates: Replicates, quantity: Quantity) -> "Metadata":
+        model, runner, scheme = replicates.model, replicates.runner, replicates.sampler.scheme
+        status = replicates.solutions.status
+        resamples = f"{len(status):,}" + f" × {replicates.n_inner:,}" * bool(replicates.n_inner)
+        facts = model.facts() | {"Resamples": f"{resamples}, {scheme.name} weights"}
+        facts["Family"] = model.family.describe(runner.plan.grid.eta)
+        return cls(
+            quantity.names,
+            facts | runner.facts(),
+            runner.method,
+            replicates.sampler.seed,
+            default_kind(model, scheme, replicates.n_inner),
+            model.penalty is not None and bool(runner.plan.grid.lam.any()),
+            model.selects_terms and not quantity.steps,
+            None if quantity.steps else model.family.ratio_name,
+            scheme.drops_units,
+            int((status == Status.UNCONVERGED).any(axis=1).sum()),
+            zero_null=not quantity.steps,
+            warnings=design_notes.warnings(replicates, quantity),
+            notes=design_notes.few_units(model, replicates.n_inner),
+        )
+
+    def named(self, chosen: Any) -> str:
+        """The chosen quantities, for a message."""
+        return listed(name for name, marked in zip(self.names, chosen, strict=True) if marked)
+
+    def failures(self, sample: Sample) -> str | None:
+        """Which replicates have no estimate of what, why, and the remedy."""
+        missing, infinite = np.isnan(sample.draws) & _shown(sample), np.isinf(sample.usable)
+        count, parts = len(missing), []
+        if missing.any():
+            cause = "a level is absent, too few distinct rows are drawn, or it is undefined there"
+            if self.n_unconverged:
+                cause += f"; {self.n_unconverged:,} fits did not converge"
+            parts.append(
+                f"{missing.any(axis=1).sum():,} of {count:,} replicates do not identify "
+                f"{self.named(missing.any(axis=0))} ({cause}). Those draws are NaN."
+            )
+        if infinite.any():
+            parts.append(
+                f"{self.named(infinite.any(axis=0))} diverged in {infinite.any(axis=1).sum():,} of "
+                f"{count:,} replicates (separation, or a level with no events). Those draws are "
+                "infinite, so a limit may be too."
+            )
+        if sample.inner and (failed := sample.inner.n_failed.sum(axis=0) * _shown(sample)).any():
+            parts.append(
+                f"Up to {failed.max():,.0f} of {count * sample.n_inner:,} inner replicates have no "
+                f"estimate of {self.named(failed > 0)}."
+            )
+        if parts and self.drops_units:
+            single = " (without n_inner)" * bool(sample.inner)
+            parts.append(f'weights="mammen"{single} keeps every row in every replicate.')
+        return " ".join(parts) or None
+
+    def standard_errors(self, sample: Sample) -> str | None:
+        """Which standard errors come from quantiles."""
+        if not sample.often_infinite.any():
+            return None
+        return (
+            f"Over 1% of the draws of {self.named(sample.often_infinite)} are infinite, so the "
+            "standard error is half the central 68.3% range."
+        )
+
+    def too_few(self, sample: Sample, tail: float) -> list[str]:
+        """Whether limits with this probability in a tail lie beyond what the draws resolve."""
+        if (len(sample.draws) + 1) * tail >= 1 - 1e-9:
+            return []
+        return [
+            f"{len(sample.draws):,} resamples cannot resolve a tail of {100 * tail:g}%, so these "
+            f"limits are too narrow. Use n_resamples={round(10 / tail)} or more."
+        ]
+
+    def cautions(self, sample: Sample, limits: Array, calibrated: Array | None) -> list[str]:
+        """What a reader of these limits must know. `calibrated` is the alpha in each tail."""
+        notes = [NOT_CONFIDENCE] * self.penalised
+        if sample.constant.any() and not self.selects:
+            notes.append(
+                f"The draws of {self.named(sample.constant)} are all equal, so resampling says "
+                "nothing about its uncertainty and its interval has no width."
+            )
+        if (undefined := np.isnan(limits).any(axis=0) & _shown(sample)).any():
+            notes.append(
+                f"The limits of {self.named(undefined)} are undefined: its draws are missing, or "
+                "all lie on one side of the estimate. Try kind='percentile', or more resamples."
+            )
+        if calibrated is not None:
+            coarse = (calibrated < 1 / sample.n_inner) & ~sample.constant
+            if coarse.any():
+                notes.append(
+                    f"n_inner={sample.n_inner} is too small to resolve the calibrated level of "
+                    f"{self.named(coarse)}: the limits are the most extreme draws, and may still "
+                    "be too narrow. Raise n_inner or, if the data are very few, lower the level."
+                )
+        return notes
+
+
+def _shown(sample: Sample) -> Array:
+    """Mark the quantities that have an interval."""
+    return np.ones(len(sample.estimate), bool) if sample.withheld is None else ~sample.withheld

@@ -1,0 +1,165 @@
+"""Fitting without each fold and scoring on it, in blocks."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.procedures.cross_validation.scoring import RowScorer, TotalScorer, scorer_for
+from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver
+from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.parallel import block_size, split
+from genboot.weights.folds import Folds
+from genboot.weights.grid import Grid
+from genboot.weights.plan import Plan
+from genboot.weights.sampler import Given, Sampler, Stream
+
+_BLOCK_SECONDS = 0.1
+_BLOCK_COEFFICIENTS = 2**18
+_PREPARED_ENTRIES = 2**25
+_MOST_AUDITED_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class FoldErrors:
+    """What some folds scored.
+
+    Attributes:
+        sums: (..., F, K) weighted sums of held-out errors.
+        totals: (..., F) their weights.
+        skipped: (..., F) held-out rows that no fit could predict, which are in neither.
+    """
+
+    sums: Array
+    totals: Array
+    skipped: Array
+
+    @classmethod
+    def stacked(cls, parts: Iterable["FoldErrors"], axis: int = 0) -> "FoldErrors":
+        """Join blocks of replicates or, along axis 1, of folds."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(column, axis) for column in columns))
+
+    @classmethod
+    def joined(cls, parts: Iterable["FoldErrors"]) -> "FoldErrors":
+        """Join the blocks of folds of a single replicate, whose axis goes."""
+        return cls(*(column[0] for column in vars(cls.stacked(parts, axis=1)).values()))
+
+    @property
+    def means(self) -> Array:
+        """(..., F, K) each fold's mean error; NaN for a fold with no weight."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.sums / self.totals[..., None]
+
+    def curve(self, multiplicity: Array, repeats: int) -> tuple[Array, Array]:
+        """The mean error (K,) over folds by their weights, and its standard error, as in glmnet.
+
+        Repeats reuse the rows, so they average the variance over folds and do not shrink it.
+        """
+        shape = repeats, len(multiplicity) // repeats
+        weights = (self.totals * multiplicity).reshape(*shape, 1)
+        counts = (multiplicity * (self.totals > 0)).reshape(*shape, 1).sum(axis=1)
+        errors = np.where(weights > 0, self.means.reshape(*shape, -1), 0)
+        with np.errstate(all="ignore"):
+            weights = weights / weights.sum(axis=1, keepdims=True)
+            means = (weights * errors).sum(axis=1)
+            variances = (weights * (errors - means[:, None]) ** 2).sum(axis=1) / (counts - 1)
+            return means.mean(axis=0), np.sqrt(variances.mean(axis=0))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A solver that reads row weights, a grid and a scorer."""
+
+    solver: Solver
+    grid: Grid
+    scorer: RowScorer | TotalScorer
+
+    def __call__(self, weights: Array, folds: Folds, chosen: range) -> FoldErrors:
+        """Score the `chosen` folds, all of one division, under replicates' weights (B, n)."""
+        fits, usable = self._fits(weights, folds, chosen)
+        parts = [
+            self.scorer(_of_fold(fits, f, len(chosen)), weights, *folds.held(fold))
+            for f, fold in enumerate(chosen)
+        ]
+        sums, totals, skipped = (np.stack(column, axis=1) for column in zip(*parts, strict=True))
+        sums[~usable] = np.nan
+        return FoldErrors(sums, totals, skipped)
+
+    def _fits(self, weights: Array, folds: Folds, chosen: range) -> tuple[Solutions, Array]:
+        """The fits, and (B, F) whether each had any row to fit."""
+        present = weights * self.scorer.weights > 0
+        inside = [
+            present[:, rows[shares == 1]].sum(axis=1) for rows, shares in map(folds.held, chosen)
+        ]
+        usable = np.transpose(inside) < present.sum(axis=1, keepdims=True)
+        if folds.whole and usable.all() and hasattr(self.solver, "solve_folds"):
+            first = chosen.start // folds.count * folds.n_rows
+            order = folds.rows[first : first + folds.n_rows]
+            bounds = folds.bounds[chosen.start : chosen.stop + 1] - first
+            return self.solver.solve_folds(weights, order, bounds, self.grid), usable
+        training = weights[:, None] * folds.training(chosen)
+        training[~usable] = 1
+        return self.solver.solve(training.reshape(-1, folds.n_rows), self.grid), usable
+
+
+def fold_solver(exact: ExactSolver, sampler: Sampler, grid: Grid, resampled: bool) -> Solver:
+    """The exact solver for fits without a fold: precise, or quick for the many of a bootstrap."""
+    model = exact.model
+    # A smooth model's quick solver keeps a copy of the data for every value of the grid.
+    small = len(grid) == 1 or len(grid) * len(model.rows) * len(model.terms) <= _PREPARED_ENTRIES
+    if exact.follows_path or (resampled and small):
+        # A user's fold can take away even a common level, as a user's own weights can.
+        return exact.for_resampling(replace(sampler, scheme=Given()), grid, OUTER_TOLERANCE)
+    return exact
+
+
+def with_folds(plan: Plan, folds: Folds) -> Plan:
+    """The plan, with each of these folds left out in turn."""
+    return replace(plan, folds=folds, curve_audit=_curve_audit)
+
+
+def _curve_audit(
+    exact: ExactSolver, plan: Plan, grid: Grid, stream: Stream
+) -> Callable[[Solver], float]:
+    """Maps a solver to the largest relative error of its curves, plain and resampled."""
+    folds = plan.folds
+    assert folds is not None
+    sampler, scorer = plan.sampler.on(stream), scorer_for(exact, "deviance", max(grid))
+    weights = np.ones((1, folds.n_rows))
+    if plan.n_resamples:
+        weights = np.vstack([weights, sampler.units.expand(sampler.outer(range(2)))])
+
+    def curves(solver: Solver) -> Array:
+        held_out, parts = (
+            HeldOut(solver, grid, scorer),
+            split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10),
+        )
+        return np.sum([held_out(weights, folds, part).sums.sum(axis=1) for part in parts], 0)
+
+    expected = curves(fold_solver(exact, sampler, grid, resampled=False))
+    return lambda solver: float(
+        np.nan_to_num(abs(curves(solver) / expected - 1), nan=np.inf, posinf=np.inf).max()
+    )
+
+
+def fold_blocks(folds: Folds, n_coefficients: int, cost: float) -> tuple[int, list[range]]:
+    """How many replicates, and which folds, go into each block.
+
+    Args:
+        folds: All the folds.
+        n_coefficients: In one solve, over the whole grid.
+        cost: Of one solve.
+    """
+    room = max(_BLOCK_COEFFICIENTS // n_coefficients, min(16, 2**20 // n_coefficients))
+    solves = max(1, min(room, block_size(folds.n_rows), int(_BLOCK_SECONDS / cost)))
+    size = -(-folds.count // -(-folds.count // solves))
+    divisions = split(range(len(folds)), folds.count)
+    return max(1, solves // folds.count), [part for one in divisions for part in split(one, size)]
+
+
+def _of_fold(fits: Solutions, fold: int, count: int) -> Solutions:
+    if fits.directions.size:
+        return fits.taken(slice(fold, None, count))
+    return Solutions(fits.coefficients[fold::count], fits.status[fold::count], fits.directions)

@@ -1,0 +1,202 @@
+"""What `gb.cross_validate` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.limits import require_choice, require_share
+from genboot.model.model import Model
+from genboot.procedures.cross_validation.base import TuningResult
+from genboot.procedures.prediction import LinearPredictor
+from genboot.report.summary import Summary
+from genboot.solvers.choose import exact_solver
+from genboot.solvers.failures import reported, reported_coefficients
+from genboot.weights.grid import Grid
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+RULES = ("min", "1se")
+
+
+def chosen_position(mean: Array, se: Array, rule: str) -> int:
+    """Where on a descending grid a rule puts λ. Ties go to the larger λ."""
+    best = int(np.argmin(np.where(np.isnan(mean), np.inf, mean)))
+    return best if rule == "min" else int(np.argmax(mean <= mean[best] + np.nan_to_num(se[best])))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CrossValidationResult(TuningResult):
+    """The held-out error at each λ.
+
+    Attributes:
+        lambdas: (K,), descending. A model with no penalty has the single value 0.
+        mean: (K,) the folds' errors, averaged by their total weights.
+        se: (K,) its standard error, from the spread of the folds.
+        path: (K, p) the full-data fits, in the order of `terms` and in their own units.
+        fold_errors: (F, K) each fold's mean error.
+        draws: (n_resamples, K) the curves of bootstrap resamples, as computed. They sit above
+            `mean`, because each fit sees fewer distinct rows.
+        measure: The name of the error.
+    """
+
+    kind = "cross-validation"
+
+    lambdas: Array
+    mean: Array
+    se: Array
+    path: Array
+    fold_errors: Array
+    draws: Array
+    measure: str
+    _spread: Array  # (p,) each penalised column's standard deviation; 0 for the others
+    _notes: list[str]
+
+    @property
+    def lambda_min(self) -> float:
+        """The λ with the least error."""
+        return float(self.lambdas[self._position("min")])
+
+    @property
+    def lambda_1se(self) -> float:
+        """The largest λ whose error is within one standard error of the least."""
+        return float(self.lambdas[self._position("1se")])
+
+    @property
+    def lambda_draws(self) -> Array:
+        """(n_resamples,) each resample's `lambda_min`: how unstable the choice is."""
+        curves = np.where(np.isnan(self.draws), np.inf, self.draws)
+        found = np.isfinite(curves).any(axis=1)
+        return np.where(found, self.lambdas[curves.argmin(axis=1)], np.nan)
+
+    def coef(self, lam: float | str | None = None) -> pd.Series:
+        """The full-data fit at "min" (the default), "1se" or any λ, which is solved exactly."""
+        position = self._on_grid(lam)
+        if position is not None:
+            values = self.path[position].copy()
+        else:
+            solved, probes = self._solved(lam)
+            values = reported_coefficients(solved, probes)[0, 0]
+        return pd.Series(values, pd.Index(self.terms, name="term"), name="estimate")
+
+    def predict(self, new_data: Any, lam: float | str | None = None, offset: Any = None) -> Array:
+        """Predictions on the response's scale, from the fit that `coef` gives.
+
+        Args:
+            new_data: A frame with the formula's columns, or a matrix for `Model.from_arrays`.
+            lam: As for `coef`.
+            offset: For the new rows, if the model's was given as an array.
+        """
+        model, position = self._live(), self._on_grid(lam)
+        predictor = LinearPredictor.of(model, new_data, offset)
+        if position is not None and np.isfinite(self.path[position]).all():
+            return model.family.mean(predictor(self.path[position]))
+        solved, probes = self._solved(lam if position is None else self.lambdas[position])
+        scale = np.abs(probes @ predictor.design.T).max(axis=0)
+        return model.family.mean(reported(lambda theta, _: predictor(theta), solved, scale)[0])
+
+    def band(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        """Pointwise limits, `lower` and `upper`: the resampled curves' spread, around `mean`."""
+        tail = (1 - require_share("confidence_level", confidence_level)) / 2
+        if not len(self.draws):
+            raise GenbootError("A band needs resamples: cross_validate(..., n_resamples=1000).")
+        limits = np.full((len(self.lambdas), 2), np.nan)
+        for k, column in enumerate(self.draws.T):
+            if len(column := column[~np.isnan(column)]) and np.isfinite(np.median(column)):
+                ends = np.quantile(column, [tail, 1 - tail], method="inverted_cdf")
+                least = 0 if column.min() >= 0 else -np.inf
+                limits[k] = np.maximum(self.mean[k] + ends - np.median(column), least)
+        return pd.DataFrame(limits, pd.Index(self.lambdas, name="lambda"), ["lower", "upper"])
+
+    def table(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        """By λ: the error, its standard error, any band, and the penalised terms in the fit."""
+        table = pd.DataFrame({"error": self.mean, "std_error": self.se})
+        table.index = pd.Index(self.lambdas, name="lambda")
+        if len(self.draws):
+            table[["lower", "upper"]] = self.band(confidence_level)
+        return table.assign(nonzero=self._nonzero) if self._spread.any() else table
+
+    def summary(self, confidence_level: float = 0.95) -> Summary:
+        """The two choices of λ, with their errors and coefficients."""
+        facts, notes = dict(self._facts), list(self._notes)
+        positions = {f"lambda_{rule}": self._position(rule) for rule in RULES}
+        if len(self.lambdas) == 1:
+            positions = {"estimate": 0}
+        band = self.band(confidence_level).to_numpy() if len(self.draws) else None
+        for name, k in positions.items():
+            text = f"{self.measure} {self.mean[k]:.5g} (SE {self.se[k]:.4g}"
+            if band is not None:
+                text += f"; {100 * confidence_level:g}% band {band[k, 0]:.4g} to {band[k, 1]:.4g}"
+            if name == "estimate":
+                facts["Held-out error"] = f"{text})"
+            else:
+                facts[name] = f"{self.lambdas[k]:.6g}, with {text})"
+        if band is not None and len(self.lambdas) > 1 and np.isfinite(self.lambda_draws).any():
+            low, high = np.nanquantile(self.lambda_draws, [0.1, 0.9], method="inverted_cdf")
+            notes.append(
+                f"Over the resamples, lambda_min ran from {low:.3g} to {high:.3g} (the middle "
+                "80%). That shows how unstable the choice is; it is not a confidence interval."
+            )
+        if len(self.lambdas) > 1:
+            notes.append(
+                "The error at a chosen λ is optimistic, because the same folds chose it. "
+                "gb.nested_cross_validate gives the error of the tuned model."
+            )
+        table = pd.DataFrame({name: self.path[k] for name, k in positions.items()})
+        table.index = pd.Index(self.terms, name="term")
+        return Summary("Cross-validation", facts, table, tuple(notes))
+
+    def plot(self, confidence_level: float = 0.95) -> "Figure":
+        """The curve with its standard errors and, after resampling, its band and choices of λ."""
+        from genboot.report import tuning_plots
+
+        if len(self.lambdas) == 1:
+            return tuning_plots.plot_folds(self.fold_errors[:, 0], self.mean[0], self.measure)
+        band = self.band(confidence_level) if len(self.draws) else None
+        return tuning_plots.plot_curve(
+            self.table(), band, confidence_level, self._marks, self.lambda_draws, self.measure
+        )
+
+    def plot_path(self) -> "Figure":
+        """The penalised coefficients against λ, each times its column's standard deviation."""
+        from genboot.report.tuning_plots import plot_path
+
+        if len(self.lambdas) == 1:
+            raise GenbootError("A path needs a penalised model and several values of lambda.")
+        shown = np.flatnonzero(self._spread)
+        scaled = self.path[:, shown] * self._spread[shown]
+        return plot_path(self.lambdas, scaled, [self.terms[j] for j in shown], self._marks)
+
+    @property
+    def _marks(self) -> dict[str, float]:
+        return {"lambda_min": self.lambda_min, "lambda_1se": self.lambda_1se}
+
+    @property
+    def _nonzero(self) -> Array:
+        return np.count_nonzero(self.path[:, self._spread > 0], axis=1)
+
+    def _position(self, rule: str) -> int:
+        return chosen_position(self.mean, self.se, rule)
+
+    def _on_grid(self, lam: float | str | None) -> int | None:
+        if lam is None or isinstance(lam, str):
+            return self._position(require_choice("lam", lam or "min", RULES))
+        if np.ndim(lam):
+            raise GenbootError("lam must be one number. For a path, use gb.solve(model, lam=grid).")
+        found = np.flatnonzero(self.lambdas == lam)
+        return int(found[0]) if len(found) else None
+
+    def _solved(self, lam: Any) -> tuple[Any, Array]:
+        exact = exact_solver(self._live())
+        grid = Grid.of(*exact.checked(lam))
+        probes = exact.fit(grid[0]._replace(lam=max(grid.lam[0], self.lambdas[0]))).probes
+        return exact.solve(np.ones((1, len(exact.model.rows))), grid), probes
+
+    def _live(self) -> Model:
+        if self._model is None:
+            raise GenbootError("This needs the data. Open the file with gb.load(path, model).")
+        return self._model

@@ -1,0 +1,261 @@
+"""`gb.cross_validate`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.blas import one_blas_thread
+from genboot.errors import GenbootError, warn
+from genboot.limits import require_count, require_room
+from genboot.model.model import Model
+from genboot.procedures.choice import choose_runner
+from genboot.procedures.cross_validation.folds import read_folds
+from genboot.procedures.cross_validation.held_out import (
+    FoldErrors,
+    HeldOut,
+    fold_blocks,
+    fold_solver,
+    with_folds,
+)
+from genboot.procedures.cross_validation.lambdas import automatic_lambdas, given_lambdas
+from genboot.procedures.cross_validation.result import CrossValidationResult, chosen_position
+from genboot.procedures.cross_validation.scoring import MEASURES, Measure, scorer_for
+from genboot.procedures.runner import Runner
+from genboot.solvers.choose import exact_solver
+from genboot.solvers.exact import ExactSolver
+from genboot.solvers.failures import reported_coefficients
+from genboot.solvers.interface import Solver
+from genboot.solvers.parallel import split
+from genboot.weights.folds import Folds
+from genboot.weights.grid import Grid, Point
+from genboot.weights.plan import Plan
+from genboot.weights.sampler import Sampler, Stream, as_seed, random_stream
+
+_EXTENSIONS = 3
+_EXTENSION_SIZE = 25
+
+
+@one_blas_thread()
+def cross_validate(
+    model: Model,
+    lambdas: Any = None,
+    folds: Any = 10,
+    n_resamples: int = 0,
+    *,
+    repeats: int = 1,
+    measure: Measure = "deviance",
+    weights: Any = "multinomial",
+    method: Any = "auto",
+    rng: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> CrossValidationResult:
+    """Estimate a model's error on new rows, at each λ if it has a penalty (Stone 1974).
+
+    Args:
+        model: What to fit. Its own `lam`, if any, is not used.
+        lambdas: The values of λ, in any order. By default 100 that suit the data, and more if the
+            error is still falling at the last.
+        folds: A count of random folds, "loo" to leave out one at a time, or a label for each row
+            (an array or a column's name). Clusters stay whole.
+        n_resamples: Bootstrap the whole cross-validation this many times. Rows keep their folds,
+            so no copy of a row is on both sides.
+        repeats: Average over this many random divisions into folds.
+        measure: "deviance" (for the Gaussian family, the squared error), "mse", "mae",
+            "misclassification", or a function `(y, prediction)` that returns each row's error.
+        weights: The scheme of the resamples, as for `bootstrap`.
+        method: "exact", "generator", a trained `Generator`, or "auto", which here is exact.
+        rng: A seed or a NumPy generator.
+        n_jobs: Workers. By default every core, or what `joblib.parallel_config` says.
+        progress: Whether to show a progress bar. By default, in terminals and notebooks.
+    """
+    exact, seed = exact_solver(model), as_seed(rng)
+    n_resamples = require_count("n_resamples", n_resamples, 0)
+    plan = Plan.of(model, weights, seed, Grid.of(0, exact.eta), n_resamples=n_resamples)
+    plan = with_folds(plan, read_folds(model, folds, seed, repeats))
+    validation = Validation.run(exact, plan, lambdas, measure, method, n_jobs, progress)
+    return validation.result()
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The plain cross-validation, with what is needed to repeat it under other weights."""
+
+    runner: Runner
+    held_out: HeldOut
+    folds: Folds
+    errors: FoldErrors
+    measure: str
+
+    @classmethod
+    def run(
+        cls,
+        exact: ExactSolver,
+        plan: Plan,
+        lambdas: Any,
+        measure: Measure,
+        method: Any,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> "Validation":
+        """Settle the grid and the solver, and score every fold."""
+        folds, grid = plan.folds, given_lambdas(exact, lambdas, method)
+        assert folds is not None
+        automatic = grid is None and exact.model.penalty is not None
+        if grid is None:
+            grid = automatic_lambdas(exact) if automatic else np.zeros(1)
+        require_room("The curves", max(plan.n_resamples, len(folds)), len(grid), "Ask for fewer.")
+        require_room("The path", 2 * len(grid), len(exact.model.terms), "Use fewer lambdas.")
+        scorer = scorer_for(exact, measure, Point(grid[0], exact.eta))
+        name = getattr(measure, "__name__", "error").strip("<>").replace("lambda", "error")
+        if isinstance(measure, str):
+            name = MEASURES["mse" if scorer.squared else measure]
+
+        def scored(lambdas: Array, method: Any) -> Validation:
+            job = replace(plan, grid=Grid.of(lambdas, exact.eta))
+            runner = choose_runner(exact, job, method, None, n_jobs, progress)
+            held_out = HeldOut(_solver(runner, resampled=False), job.grid, scorer)
+            parts = _scored(runner, _Job(held_out, folds, None), 1, "Cross-validating")
+            return cls(runner, held_out, folds, FoldErrors.joined(part for _, part in parts), name)
+
+        if automatic:  # the grid is the same for either solver
+            validation = scored(grid, "exact")
+            for _ in range(_EXTENSIONS):
+                if not _still_falling(*validation.curve):
+                    break
+                grid = np.r_[grid, np.geomspace(1, 0.01, _EXTENSION_SIZE + 1)[1:] * grid[-1]]
+                validation = scored(grid, "exact")
+            if isinstance(method, str) and method in ("auto", "exact"):
+                return validation
+        return scored(grid, method)
+
+    @property
+    def curve(self) -> tuple[Array, Array]:
+        """The mean error at each λ, and its standard error."""
+        return self.errors.curve(self.folds.multiplicity, self.folds.repeats)
+
+    def _resampled(self) -> Array:
+        """(n_resamples, K) the curves of bootstrap resamples."""
+        n_resamples = self.runner.plan.n_resamples
+        sums, totals = np.zeros((n_resamples, len(self.held_out.grid))), np.zeros((n_resamples, 1))
+        if not n_resamples:
+            return sums
+        held_out = replace(self.held_out, solver=_solver(self.runner, resampled=True))
+        job = _Job(held_out, self.folds, self.runner.plan.sampler)
+        skipped = np.zeros(n_resamples, bool)
+        for (replicates, chosen), part in _scored(self.runner, job, n_resamples, "Resampling"):
+            multiplicity = self.folds.multiplicity[chosen]
+            with np.errstate(invalid="ignore"):
+                sums[replicates] += multiplicity @ part.sums
+            totals[replicates, 0] += part.totals @ multiplicity
+            skipped[replicates] |= part.skipped.any(axis=1)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            draws = sums / totals
+        expected = np.isfinite(self.curve[0])
+        if count := np.count_nonzero(skipped | ~np.isfinite(draws[:, expected]).all(axis=1)):
+            warn(
+                f"In {count:,} of {n_resamples:,} resamples, some fold's fit lost an unpenalised "
+                "term or diverged. Rows that it could not predict are left out, and an infinite "
+                "error stays infinite. weights='mammen' keeps every row in every resample."
+            )
+        return draws
+
+    def result(self) -> CrossValidationResult:
+        """Add the resamples and the full-data path, and warn of folds that failed."""
+        exact, grid, draws = self.runner.exact, self.held_out.grid, self._resampled()
+        model, (mean, se) = exact.model, self.curve
+        notes = self._failures(mean)
+        if notes:
+            warn(" ".join(notes))
+        if len(grid) > 1 and grid[-1].lam > 0 and _still_falling(mean, se):
+            notes.append("The error is still falling at the smallest λ. Try smaller ones.")
+        solved = exact.solve(np.ones((1, len(model.rows))), grid)
+        path = solved.coefficients
+        if solved.status.any():
+            path = reported_coefficients(solved, exact.fit(grid[0]).probes)
+        spread = exact.design.spread if exact.design else 1.0
+        facts = {"Folds": self.folds.describe()}
+        if len(draws):
+            facts["Resamples"] = f"{len(draws):,}, {self.runner.plan.sampler.scheme.name}"
+        return CrossValidationResult(
+            lambdas=grid.lam,
+            mean=mean,
+            se=se,
+            path=path[0],
+            fold_errors=self.errors.means,
+            draws=draws,
+            measure=self.measure,
+            _spread=spread * (model.factors > 0),
+            _notes=notes,
+            **CrossValidationResult._run(self.runner, facts),
+        )
+
+    def _failures(self, mean: Array) -> list[str]:
+        notes, remedy = [], "Merge rare levels, penalise their terms, or use more folds."
+        if len(mean) > 1 and not np.isfinite(mean).any():
+            raise GenbootError(
+                "No λ has a finite error: without some fold, an unpenalised term runs off to "
+                f"infinity. {remedy}"
+            )
+        if skipped := int(self.errors.skipped.sum()):
+            notes.append(
+                f"{skipped:,} held-out rows are left out of the error, because without their fold "
+                f"some unpenalised term has no estimate. {remedy}"
+            )
+        if failed := np.count_nonzero(~np.isfinite(mean)):
+            where = f" at {failed} of the {len(mean)} values of λ" if len(mean) > 1 else ""
+            notes.append(
+                f"The error is not finite{where}: without some fold the fit diverges, is not "
+                "identified or did not converge."
+            )
+        return notes
+
+
+@dataclass(frozen=True)
+class _Job:
+    held_out: HeldOut
+    folds: Folds
+    sampler: Sampler | None  # None for the data as they are
+
+    def __call__(self, block: tuple[range, range]) -> FoldErrors:
+        replicates, chosen = block
+        sampler, folds = self.sampler, self.folds
+        if sampler is None:
+            return self.held_out(np.ones((1, folds.n_rows)), folds, chosen)
+        units, weights = sampler.units, sampler.outer(replicates)
+        if folds.whole or folds.multiplicity.max() > 1:
+            return self.held_out(units.expand(weights), folds, chosen)
+        # A row's individuals lie in several folds, and each is resampled apart.
+        division, parts = chosen.start // folds.count, []
+        for replicate, own in zip(replicates, weights, strict=True):
+            rng = random_stream(sampler.seed, Stream.FOLDS, replicate, division)
+            drawn = folds.resampled(division, units, own, sampler.scheme.drops_units, rng)
+            parts.append(self.held_out(units.expand(own[None]), drawn, chosen))
+        return FoldErrors.stacked(parts)
+
+
+def _solver(runner: Runner, resampled: bool) -> Solver:
+    plan = runner.plan
+    if runner.generator is not None:
+        return runner.generator.solver(plan.grid)
+    return fold_solver(runner.exact, plan.sampler, plan.grid, resampled)
+
+
+def _scored(
+    runner: Runner, job: _Job, n_replicates: int, description: str
+) -> Iterator[tuple[tuple[range, range], FoldErrors]]:
+    """Yield each block, as ranges of replicates and of folds, with its errors."""
+    size = len(job.held_out.grid) * len(runner.exact.model.terms)
+    together, parts = fold_blocks(job.folds, size, runner.fit_cost)
+    blocks = [(some, part) for some in split(range(n_replicates), together) for part in parts]
+    errors = runner.stream(job, blocks, min(together, n_replicates) * len(parts[0]), description)
+    return zip(blocks, errors, strict=True)
+
+
+def _still_falling(mean: Array, se: Array) -> bool:
+    """Whether the least error is at the last λ, and the last stretch of the grid lowered it."""
+    last = chosen_position(mean, se, "min") == len(mean) - 1
+    return bool(last and mean[-1] < 0.995 * mean[-min(10, len(mean))])

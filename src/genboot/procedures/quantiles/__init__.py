@@ -1,0 +1,1 @@
+"""The bootstrap of a quantile regression at many levels."""

@@ -1,0 +1,199 @@
+"""An objective's values, gradients, Hessians and row scores, in float64, by JAX."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.design.design import Design
+from genboot.design.products import Gram
+from genboot.solvers.exact import generic_vectors
+from genboot.solvers.fragility import broadly_supported, fragile_directions
+from genboot.solvers.matrices import inverse_root
+from genboot.solvers.smooth.objective import Objective
+from genboot.weights.units import Units
+from genboot.xla import Resident, compiled, in_blocks, widened
+
+Screen = Callable[[Array, Array], Array]
+
+
+class Derivatives:
+    """For any objective. Subclasses are quicker for the objectives that they support."""
+
+    @staticmethod
+    def supports(objective: Objective) -> bool:
+        return True
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self._resident = Resident(objective.padded())
+
+    def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """Values (B,), gradients (B, p) and Hessians (B, p, p)."""
+        return _derivatives_along(self._resident, np.eye(delta.shape[1]), delta, weights, 16)
+
+    def for_replicates(self, predictors: Design | None) -> "Derivatives":
+        """The same, prepared for many weight vectors."""
+        return self
+
+    def gradient(self, weights: Array) -> Array:
+        """The gradient (p,) at δ = 0, for weights (n,)."""
+        return self.evaluate(np.zeros((1, self.objective.basis.shape[1])), weights[None])[1][0]
+
+    def value_and_gradient(self, delta: Array) -> tuple[Array, Array]:
+        """The full data's value and gradient at δ (p,)."""
+        return _value_and_gradient(self._resident.tree, delta)
+
+    def information(self, weights: Array) -> Array:
+        """Matrices (B, p, p) that are singular in just the directions that the rows leave free."""
+        origin = np.zeros((len(weights), self.objective.basis.shape[1]))
+        return self.evaluate(origin, weights)[2]
+
+    def scores(self) -> Array:
+        """(n, p): the gradient's derivative in each row's resampling weight, at δ = 0."""
+        return np.array(_scores(self._resident.tree)[: len(self.objective.weights)])
+
+    def support(self, stride: int = 1) -> Array:
+        """Every so many of the rows (n, p) whose leverages show how widely a direction is held."""
+        return self.scores()[::stride]
+
+    def fragile(self, units: Units, kept_share: float) -> Array:
+        """As `fragile_directions`. What a sample of the rows supports, they all do."""
+        if (stride := len(self.objective.weights) // 2**15) > 1:
+            sample = self.support(stride) * np.sqrt(stride)
+            if broadly_supported(sample, units.thinned(stride), 4 / kept_share):
+                return np.zeros((sample.shape[1], 0))
+        return fragile_directions(self.information, self.support(), units, kept_share)
+
+    def within(self, directions: Array) -> Screen:
+        """Maps δ (B, p) and weights (B, n) to the Hessians along these directions (p, d)."""
+        return partial(_hessians_along, self._resident, directions)
+
+
+class RowDerivatives(Derivatives):
+    """For an unpenalised sum over rows: a direction is free if no row present depends on it.
+
+    That is far quicker to ask than a Hessian is.
+    """
+
+    @staticmethod
+    def supports(objective: Objective) -> bool:
+        return objective.separable
+
+    def information(self, weights: Array) -> Array:
+        return self._support_gram(weights)
+
+    def support(self, stride: int = 1) -> Array:
+        return self._support_gram.rows[::stride]
+
+    def within(self, directions: Array) -> Screen:
+        rows, own = self._touched(directions), self.objective.weights
+        taken = self.objective.losses.taken(lambda column: column[rows])
+        resident = Resident(replace(self.objective, losses=taken, weights=own[rows]).padded())
+        return partial(_hessians_on_rows, resident, directions, rows, own[rows] / own[rows].sum())
+
+    def _touched(self, directions: Array) -> Array:
+        """The rows whose losses change along these directions."""
+        rows = self.support() @ directions
+        rows = rows @ inverse_root(rows.T @ rows, floor=1e-6)
+        return np.flatnonzero(np.abs(rows).max(axis=1) > 1e-7)
+
+    def run_hessians(self, rows: Array, weights: Array, deltas: Array) -> Array:
+        """(R, p, p) for runs of rows (R, m) with these weights, each at its own δ."""
+        taken = self.objective.losses.taken(lambda column: column[rows])
+        return _run_hessians(taken, weights, deltas, self.objective.eta)
+
+    @cached_property
+    def _support_gram(self) -> Gram:
+        """Scores away from the fit, where none is zero just because its row is fitted exactly."""
+        p, shares = (
+            self.objective.basis.shape[1],
+            self.objective.weights / self.objective.weights.sum(),
+        )
+        aside = Derivatives(self.objective.moved(generic_vectors(1, p)[0] / np.sqrt(p)))
+        rows = np.nan_to_num(
+            aside.scores() + np.outer(shares, aside.value_and_gradient(np.zeros(p))[1])
+        )
+        return Gram(rows * np.sqrt(p / (np.sum(rows**2) + 1e-300)))
+
+
+def _derivatives_along(
+    objective: Resident[Objective], directions: Array, delta: Array, weights: Array, most: int
+) -> tuple[Array, Array, Array]:
+    weights = widened(weights, len(objective.tree.weights))
+    size = int(np.clip(2**16 // (weights.shape[1] * directions.shape[1]), 1, most))
+    function = partial(_derivatives, objective.tree, directions.T)
+    return in_blocks(function, size, delta, weights.astype(float))
+
+
+def _hessians_along(
+    objective: Resident[Objective], directions: Array, delta: Array, weights: Array
+) -> Array:
+    return _derivatives_along(objective, directions, delta, weights, 256)[2]
+
+
+def _hessians_on_rows(
+    objective: Resident[Objective],
+    directions: Array,
+    rows: Array,
+    shares: Array,
+    delta: Array,
+    weights: Array,
+) -> Array:
+    """A objective rescales weights to its own total, which is undone for one of a few rows."""
+    weights = weights[:, rows]
+    return (
+        _hessians_along(objective, directions, delta, weights) * (weights @ shares)[:, None, None]
+    )
+
+
+@compiled
+def _derivatives(objective: Objective, axes: Any, delta: Any, weights: Any) -> Any:
+    loaded = objective.load(weights)
+
+    def total(at: Any) -> Any:
+        values = objective.value(at, loaded)
+        return values.sum(), values
+
+    gradients, along, values = jax.linearize(jax.grad(total, has_aux=True), delta, has_aux=True)
+    hessians = _over_axes(lambda axis: along(jnp.broadcast_to(axis, delta.shape)), axes, weights)
+    return values, gradients, hessians.transpose(1, 0, 2) @ axes.T
+
+
+@compiled
+def _value_and_gradient(objective: Objective, delta: Any) -> Any:
+    loaded = objective.load(jnp.ones_like(objective.weights)[None])
+    return jax.value_and_grad(lambda at: objective.value(at[None], loaded)[0])(delta)
+
+
+@compiled
+def _scores(objective: Objective) -> Any:
+    ones, axes = jnp.ones_like(objective.weights)[None], jnp.eye(objective.basis.shape[1])
+
+    def by_weight(at: Any) -> Any:
+        return jax.grad(lambda w: objective.value(at[None], objective.load(w))[0])(ones)[0]
+
+    along = jax.linearize(by_weight, jnp.zeros(len(axes)))[1]
+    return _over_axes(along, axes, ones).T
+
+
+@compiled
+def _run_hessians(rows: Any, weights: Any, deltas: Any, eta: Any) -> Any:
+    def hessian(run: Any, delta: Any) -> Any:
+        own = rows.taken(lambda column: column[run])
+        return jax.hessian(lambda at: own.total(at[None], weights[run][None], eta)[0])(delta)
+
+    return jax.vmap(hessian)(jnp.arange(len(deltas)), deltas)
+
+
+def _over_axes(function: Any, axes: Any, weights: Any) -> Any:
+    """Map over the coordinate axes, a few at a time where all at once would take much memory."""
+    together = max(1, 2**23 // weights.size)
+    if together >= len(axes):
+        return jax.vmap(function)(axes)
+    return jax.lax.map(function, axes, batch_size=together)

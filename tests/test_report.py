@@ -179,3 +179,15 @@ def test_the_page_is_self_contained_and_keeps_names_as_text():
     assert "<script" not in page
     assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"]
     assert all(text in page for text in ["&lt;script&gt;", ">42<", f"numpy {np.__version__}"])
+
+
+def test_every_index_level_is_aligned_whatever_its_script():
+    index = pd.MultiIndex.from_tuples([("e\u0301", 0.25), ("体重", 0.5)], names=["term", "tau"])
+    summary = Summary("Title", {}, pd.DataFrame({"estimate": [1.0, -20.0]}, index=index))
+    assert str(summary).splitlines()[2:] == [
+        "term  tau   estimate",
+        "--------------------",
+        "e\u0301     0.25     1.000",
+        "体重  0.5    -20.00",
+    ]
+    assert summary.to_html().count('<th scope="row"') == 4

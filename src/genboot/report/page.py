@@ -5,14 +5,13 @@ import io
 import platform
 import warnings
 from collections.abc import Mapping, Sequence
-from importlib import metadata, resources
+from importlib import metadata
 
-import jinja2
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from genboot.report.summary import Summary
-from genboot.report.text import printable
+from genboot.report.text import printable, render_template
 
 _PACKAGES = ("genboot", "numpy", "scipy", "pandas", "formulaic", "jax", "numba")
 
@@ -33,15 +32,14 @@ def render_page(
     """
     versions = [f"{name} {metadata.version(name)}" for name in _PACKAGES]
     versions.append(f"Python {platform.python_version()}")
-    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    return template.render(
-        summaries=summaries,
-        images={caption: _data_uri(figure) for caption, figure in figures.items()},
-        provenance={**provenance, "Versions": ", ".join(versions)},
-        warned=warned,
-        printable=printable,
-    )
+    content = {
+        "summaries": summaries,
+        "images": {caption: _data_uri(figure) for caption, figure in figures.items()},
+        "provenance": {**provenance, "Versions": ", ".join(versions)},
+        "warned": warned,
+        "printable": printable,
+    }
+    return render_template("page.html", content, autoescape=True)
 
 
 def _data_uri(figure: Figure) -> str:

@@ -17,11 +17,8 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError, listed, unknown_name
 from genboot.report.text import printable
 
-# From Okabe and Ito's palette, which survives colour blindness and greyscale printing.
-BLUE, PALE_BLUE, PALEST_BLUE = "#0072b2", "#9cc8e2", "#d9eaf4"
-RED, GREY, INK = "#d55e00", "#767676", "#1a1a1a"
 MOST_PANELS = 60
-_CHARACTERS_ACROSS = 28  # of tick labels, in the narrowest panel
+_CHARACTERS_ACROSS = 28  # tick label characters that fit across the narrowest panel
 
 
 class Plot(Figure):
@@ -33,7 +30,7 @@ class Plot(Figure):
         return image.getvalue()
 
 
-class _RoomyLocator(MaxNLocator):
+class _SpacedLocator(MaxNLocator):
     """Thins the ticks of a small panel whose labels, such as 10000.1, would touch."""
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
@@ -80,7 +77,7 @@ def term_panels(
     for cell, position in enumerate(positions):
         axes = panels[position] = _styled(figure.add_subplot(grid[cell]), label_size=8)
         axes.set_title(plain(names[position], width=int(11 * width / n_columns)), fontsize=9)
-        axes.xaxis.set_major_locator(_RoomyLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axes.xaxis.set_major_locator(_SpacedLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return figure, panels
 
@@ -89,7 +86,7 @@ def plain(text: object, width: int = 60, most_lines: int = 3) -> str:
     """Make a user's text safe as a label: never typeset as mathematics, and wrapped to fit."""
     label = printable(text)
     if len(label) > width * most_lines:
-        # Terms of one factor differ at their ends, so it is the middle that goes.
+        # Terms of one factor differ at their ends, so the middle is cut.
         kept = (width * most_lines - 1) // 2
         label = f"{label[:kept]}…{label[-kept:]}"
     return "\n".join(textwrap.wrap(label, width)).replace("$", r"\$")
@@ -100,7 +97,7 @@ def is_continuous(x: Array) -> bool:
     return x.dtype.kind in "fiu" and len(np.unique(x)) == len(x) > 2
 
 
-def legend_below(figure: Figure) -> None:
+def with_legend(figure: Figure) -> Figure:
     """Gather the panels' labelled artists into one legend, where it cannot cover the data."""
     entries: dict[str, Artist] = {}
     for axes in figure.axes:
@@ -115,6 +112,7 @@ def legend_below(figure: Figure) -> None:
             frameon=False,
             fontsize=9,
         )
+    return figure
 
 
 def _styled(axes: Axes, label_size: int) -> Axes:
@@ -130,9 +128,8 @@ def _chosen_positions(names: list[str], terms: Sequence[str] | str | None) -> li
     if terms is None:
         return list(range(min(len(names), MOST_PANELS)))
     chosen = [terms] if isinstance(terms, str) else list(dict.fromkeys(terms))
-    unknown = [term for term in chosen if term not in names]
-    if unknown:
-        raise GenbootError(unknown_name("term", str(unknown[0]), list(names)))
+    if unknown := [term for term in chosen if term not in names]:
+        raise GenbootError(unknown_name("term", str(unknown[0]), names))
     if not chosen:
-        raise GenbootError(f"No term was chosen. The terms are {listed(names, most=20)}.")
+        raise GenbootError(f"No term was chosen. Choose among {listed(names, most=20)}.")
     return [names.index(term) for term in chosen]

@@ -34,7 +34,7 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _inert(cell: object) -> object:
-    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(cell, str):
         return cell
     return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)

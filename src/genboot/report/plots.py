@@ -10,19 +10,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 from genboot.arrays import Array
-from genboot.report.figures import (
-    BLUE,
-    GREY,
-    INK,
-    PALE_BLUE,
-    PALEST_BLUE,
-    RED,
-    is_continuous,
-    legend_below,
-    plain,
-    single_panel,
-    term_panels,
-)
+from genboot.report.colours import BLUE, GREY, INK, PALE_BLUE, PALEST_BLUE, RED
+from genboot.report.figures import is_continuous, plain, single_panel, term_panels, with_legend
 
 Limits = tuple[ArrayLike, ArrayLike]
 
@@ -42,8 +31,7 @@ def plot_draws(
     marks = np.column_stack([estimate, lower, upper]).astype(float)
     for position, axes in panels.items():
         _histogram(axes, draws[:, position], marks[position])
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_band(
@@ -76,8 +64,7 @@ def plot_band(
         named = rows[:: -(-len(x) // _MOST_LABELS)]
         axes.set_yticks(named, [plain(x[row], width=36, most_lines=1) for row in named])
         axes.set(xlabel=plain(ylabel), ylabel=plain(xlabel, width=24), ylim=(len(x) - 0.5, -0.5))
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_training(history: pd.DataFrame, limit: float) -> Figure:
@@ -88,17 +75,17 @@ def plot_training(history: pd.DataFrame, limit: float) -> Figure:
         axes.plot(values.index, values, color=BLUE, marker="o" if len(values) < 30 else "", ms=3)
         axes.set_xlabel("Training step", fontsize=9)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-    panels[0].sharex(panels[1])
-    panels[0].set_ylabel("Loss, less the full fit's", fontsize=9)
-    panels[1].axhline(limit, color=RED, linestyle="--", linewidth=1, label="Audit limit")
-    panels[1].set_yscale("log")
-    decades = np.ptp(np.log10(panels[1].get_ylim()))
-    panels[1].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
-    panels[1].yaxis.set_major_formatter("{x:g}")
-    panels[1].yaxis.set_minor_formatter(NullFormatter())
-    panels[1].set_ylabel("RMS error (standard errors)", fontsize=9)
-    legend_below(figure)
-    return figure
+    objective, error = panels.values()
+    objective.sharex(error)
+    objective.set_ylabel("Loss, less the full fit's", fontsize=9)
+    error.axhline(limit, color=RED, linestyle="--", linewidth=1, label="Audit limit")
+    error.set_yscale("log")
+    decades = np.ptp(np.log10(error.get_ylim()))
+    error.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    error.yaxis.set_major_formatter("{x:g}")
+    error.yaxis.set_minor_formatter(NullFormatter())
+    error.set_ylabel("RMS error (standard errors)", fontsize=9)
+    return with_legend(figure)
 
 
 def _histogram(axes: Axes, draws: Array, marks: Array) -> None:
@@ -109,14 +96,9 @@ def _histogram(axes: Axes, draws: Array, marks: Array) -> None:
         counts = np.histogram(finite, edges)[0]
         left_out["off scale"] = finite.size - counts.sum()
         axes.stairs(counts, edges, fill=True, color=PALE_BLUE, label="Draws")
-    for value, label, style in zip(
-        marks,
-        ("Estimate", "Confidence limits", "Confidence limits"),
-        ("-", "--", "--"),
-        strict=True,
-    ):
+    estimate, limits = (INK, "-", "Estimate"), (RED, "--", "Confidence limits")
+    for value, (colour, style, label) in zip(marks, (estimate, limits, limits), strict=True):
         if np.isfinite(value):
-            colour = INK if label == "Estimate" else RED
             axes.axvline(value, color=colour, linestyle=style, linewidth=1.1, label=label)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)

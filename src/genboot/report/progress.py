@@ -12,13 +12,10 @@ _PATIENCE_SECONDS = 0.5
 def progress_bar(
     total: int, description: str, show: bool | None
 ) -> Iterator[Callable[[int], object]]:
-    """Yield `advance(count)`.
+    """Yield `advance(count)`, for work that is done when the counts reach `total`.
 
-    Args:
-        total: The count at which the work is done.
-        description: What is being counted.
-        show: None shows the bar in a terminal or a notebook, once the work has taken half a
-            second, and removes it at the end.
+    If `show` is None, the bar appears only in a terminal or a notebook, after half a second, and is
+    removed at the end.
     """
     if not (_is_watched() if show is None else show):
         yield lambda count: None

@@ -8,16 +8,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from genboot.arrays import Array
-from genboot.report.figures import (
-    BLUE,
-    GREY,
-    PALE_BLUE,
-    PALEST_BLUE,
-    legend_below,
-    plain,
-    single_panel,
-    term_panels,
-)
+from genboot.report.colours import BLUE, GREY, PALE_BLUE, PALEST_BLUE
+from genboot.report.figures import plain, single_panel, term_panels, with_legend
 
 _MOST_BANDS = 5  # more would overlap into a blur
 _LEVEL = "Quantile level τ"
@@ -52,8 +44,7 @@ def plot_process(
         axes.set_xlim(0, 1)
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "0.25", "0.5", "0.75", "1"])
         axes.set_xlabel(_LEVEL, fontsize=8)
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_curves(x: Array, taus: Array, estimate: Array, pointwise: Array, xlabel: str) -> Figure:
@@ -68,7 +59,6 @@ def plot_curves(x: Array, taus: Array, estimate: Array, pointwise: Array, xlabel
     axes.margins(x=0)
     axes.set(xlabel=plain(xlabel), ylabel="Predicted quantile")
     if len(taus) <= _MOST_BANDS:
-        legend_below(figure)
-    else:
-        figure.colorbar(colours, ax=axes, label=_LEVEL)
+        return with_legend(figure)
+    figure.colorbar(colours, ax=axes, label=_LEVEL)
     return figure

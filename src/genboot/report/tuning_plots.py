@@ -10,19 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from genboot.arrays import Array
-from genboot.report.figures import (
-    BLUE,
-    GREY,
-    INK,
-    PALE_BLUE,
-    PALEST_BLUE,
-    RED,
-    legend_below,
-    plain,
-    single_panel,
-)
+from genboot.report.colours import BLUE, GREY, INK, LINE_COLOURS, PALE_BLUE, PALEST_BLUE, RED
+from genboot.report.figures import plain, single_panel, with_legend
 
-_COLOURS = (BLUE, RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK, "#8c510a")
 _MOST_NAMES = 12
 
 
@@ -57,8 +47,7 @@ def plot_curve(
         below.set(xlabel="λ", ylabel="Chosen (%)", ylim=(0, None))
         axes.set_xlabel("")
         axes.tick_params(labelbottom=False)
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_folds(errors: Array, mean: float, measure: str) -> Figure:
@@ -70,14 +59,13 @@ def plot_folds(errors: Array, mean: float, measure: str) -> Figure:
         axes.axhline(mean, color=INK, linewidth=1, label="Mean")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Fold", ylabel=_error_label(measure))
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_nested(
     lambdas: Array, curve: Array, chosen: Array, errors: Array, mean: float, measure: str
 ) -> Figure:
-    """The plain curve, each outer fold's λ and error, and their mean."""
+    """The ordinary cross-validation curve, each outer fold's λ and error, and their mean."""
     figure, axes = single_panel()
     axes.plot(lambdas, curve, color=BLUE, label="Plain cross-validation")
     label = "Outer fold, at its own λ"
@@ -86,8 +74,7 @@ def plot_nested(
         axes.axhline(mean, color=RED, linewidth=1, label="Nested error")
     _error_axis(axes, np.r_[curve, errors], measure)
     _lambda_axis(axes, lambdas, {})
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_path(
@@ -98,12 +85,11 @@ def plot_path(
     path = np.where(np.isfinite(path), path, np.nan)
     size = np.nan_to_num(np.abs(path[np.argmax(lambdas == next(iter(marks.values())))]))
     size += 1e-9 * np.nan_to_num(np.abs(path)).max(axis=0)
-    named = np.argsort(-size, kind="stable")[: min(len(_COLOURS), np.count_nonzero(size))]
+    named = np.argsort(-size, kind="stable")[: min(len(LINE_COLOURS), np.count_nonzero(size))]
     _lambda_axis(axes, lambdas, marks)
     axes.set_ylabel("Coefficient × standard deviation")
     _named_lines(axes, lambdas, path, names, named, "Other terms")
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def plot_stability(
@@ -121,8 +107,7 @@ def plot_stability(
     axes.set(ylabel="Share of half-samples", ylim=(-0.02, 1.02))
     shown = np.where(np.isin(np.arange(len(names)), rest), 0, paths)
     _named_lines(axes, lambdas, shown, names, named, "Not selected")
-    legend_below(figure)
-    return figure
+    return with_legend(figure)
 
 
 def _error_label(measure: str) -> str:
@@ -130,7 +115,7 @@ def _error_label(measure: str) -> str:
 
 
 def _error_axis(axes: Axes, values: Array, measure: str) -> None:
-    """A curve that spans orders of magnitude would hide its minimum on a linear axis."""
+    """Label the axis, and make it logarithmic if a linear one would hide the minimum."""
     values = values[np.isfinite(values)]
     axes.set_ylabel(_error_label(measure))
     if len(values) and 0 < 30 * values.min() < values.max():
@@ -139,7 +124,7 @@ def _error_axis(axes: Axes, values: Array, measure: str) -> None:
 
 
 def _lambda_axis(axes: Axes, lambdas: Array, marks: Mapping[str, float]) -> None:
-    """Logarithmic, with the penalty relaxing from left to right."""
+    """Set up a logarithmic λ axis, with the penalty decreasing from left to right."""
     if lambdas[-1] > 0:
         axes.set_xscale("log")
         if lambdas[0] < 300 * lambdas[-1]:
@@ -161,17 +146,17 @@ def _named_lines(
     if len(rest):
         segments = [np.column_stack([lambdas, values[:, j]]) for j in rest]
         axes.add_collection(LineCollection(segments, color="#bdbdbd", linewidth=0.6, label=others))
-    for rank, j in enumerate(named):
-        axes.plot(lambdas, values[:, j], color=_COLOURS[rank % len(_COLOURS)], linewidth=1.4)
+    axes.set_prop_cycle(color=LINE_COLOURS)
+    lines = [axes.plot(lambdas, values[:, j], linewidth=1.4)[0] for j in named]
     low, high = axes.get_ylim()
     ends = pd.DataFrame(values[:, named]).ffill().to_numpy()[-1]
-    heights = _apart((ends - low) / (high - low), gap=0.05)
-    for rank, j in enumerate(named):
-        colour = _COLOURS[rank % len(_COLOURS)]
+    heights = _spread_apart((ends - low) / (high - low), gap=0.05)
+    for j, line, end, height in zip(named, lines, ends, heights, strict=True):
+        colour = line.get_color()
         axes.annotate(
             plain(names[j], width=24, most_lines=1),
-            (lambdas[-1], ends[rank]),
-            (1.04, heights[rank]),
+            (lambdas[-1], end),
+            (1.04, height),
             textcoords="axes fraction",
             color=colour,
             fontsize=8,
@@ -181,7 +166,7 @@ def _named_lines(
         )
 
 
-def _apart(heights: Array, gap: float) -> Array:
+def _spread_apart(heights: Array, gap: float) -> Array:
     """Move heights between 0 and 1 just far enough to be `gap` apart."""
     order, steps = np.argsort(-heights, kind="stable"), gap * np.arange(len(heights))
     spread = np.minimum.accumulate(np.minimum(heights[order], 1) + steps) - steps

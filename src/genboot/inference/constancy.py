@@ -17,8 +17,9 @@ class ConstancyTest(NamedTuple):
 def constancy_test(sample: Sample, n_levels: int) -> ConstancyTest:
     """Test that each run of `n_levels` quantities is constant.
 
-    A largest |t| needs no inverse covariance, so it keeps its level and its power however fine the
-    grid is.
+    The statistic is the largest `|θ̂ₖ − m| / seₖ`, where m is the run's precision-weighted mean and
+    seₖ the standard error of that difference. Unlike a Wald statistic it needs no inverse
+    covariance, so it keeps its level and power however fine the grid is.
     """
     shape = (-1, n_levels)
     floor = np.maximum(sample.resolution, 1e-150).reshape(shape)

@@ -1,4 +1,4 @@
-"""Inner draws, reduced as they stream to sums that blocks can add up."""
+"""Running sums of inner draws, so that a double bootstrap need not keep the draws."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _PRESENT, _BELOW, _BEYOND, _WITHIN, _FINITE, _SUM, _SQUARES = range(N_SUMS)
 def inner_sums(inner: Array, outer: Array, estimate: Array, resolution: Array) -> Array:
     """Sums (b, 7, q) for inner draws (b, c, q) of outer draws (b, q)."""
     sums = np.zeros((len(outer), N_SUMS, len(estimate)))
-    # Copies give the kernel one signature, whatever the layout and flags of what came in.
+    # Numba compiles once for each memory layout, so copies keep it to one compilation.
     inner = np.require(inner, float, ["C", "W"])
     _accumulate(inner, outer.copy(), estimate.copy(), resolution.copy(), sums)
     return sums

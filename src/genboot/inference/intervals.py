@@ -1,6 +1,7 @@
-"""Confidence intervals: one small class a kind, each a pure function of a `Sample`.
+"""Confidence intervals: one class for each kind, each a pure function of a `Sample`.
 
-`alpha` is one less the confidence level, and may differ by quantity.
+θ̂ is the estimate, θ* a draw, θ** an inner draw and Q the quantile function of θ*. Formulas give
+the limit at level p. `alpha` is one minus the confidence level, and may differ by quantity.
 """
 
 from collections.abc import Callable
@@ -19,11 +20,11 @@ class Interval:
     """A kind of interval. Most are two one-sided limits."""
 
     needs_inner = False
-    has_tails = False  # whether its levels go on beyond the draws
-    among_draws = False  # whether its limits are quantiles of the draws, and so on any scale
+    has_tails = False  # whether it has limits at levels more extreme than the draws resolve
+    among_draws = False  # whether its limits are quantiles of the draws, so any scale will do
 
     def __init__(self, sample: Sample, mean: Callable[[Array], Array] | None = None) -> None:
-        """`mean` takes limits that are formed on a link's scale to the response's."""
+        """`mean` is the inverse link, for limits that are formed on the link's scale."""
         self.sample, self.mean = sample, mean
 
     def limit(self, level: Array) -> Array:
@@ -41,7 +42,6 @@ class Interval:
         """Limits (2, q). As in SciPy, "less" gives an upper limit and "greater" a lower one."""
         sample = self.sample
         alpha = np.broadcast_to(alpha, sample.estimate.shape)
-        endless = np.full(alpha.shape, np.inf)
         with np.errstate(all="ignore"):
             if alternative == "two-sided":
                 limits = np.array(self.two_sided(alpha))
@@ -50,10 +50,10 @@ class Interval:
                 limits = np.array([self.limit(1 - alpha if upper else alpha)] * 2)
             limits = sample.within_range(np.where(sample.constant, sample.quantile(0.5), limits))
             limits = limits if self.mean is None else np.sort(self.mean(limits), axis=0)
-        if alternative != "two-sided":
-            limits[int(alternative == "greater")] = (
-                endless if alternative == "greater" else -endless
-            )
+        if alternative == "less":
+            limits[0] = -np.inf
+        elif alternative == "greater":
+            limits[1] = np.inf
         return limits
 
 
@@ -62,7 +62,7 @@ def _is_increasing(mean: Callable[[Array], Array] | None) -> bool:
 
 
 class Percentile(Interval):
-    """Quantiles of the draws."""
+    """The percentile interval, `Q(p)` (Efron 1981)."""
 
     among_draws = True
 
@@ -71,14 +71,14 @@ class Percentile(Interval):
 
 
 class Basic(Interval):
-    """The draws' quantiles, reflected about the estimate."""
+    """The basic interval, `2θ̂ − Q(1 − p)` (Davison and Hinkley 1997)."""
 
     def limit(self, level: Array) -> Array:
         return 2 * self.sample.estimate - self.sample.quantile(1 - level)
 
 
 class Normal(Interval):
-    """The estimate, plus or minus so many standard errors."""
+    """Normal limits, `θ̂ + Φ⁻¹(p) · se`, with no bias correction (Efron and Tibshirani 1993)."""
 
     has_tails = True
 
@@ -87,7 +87,11 @@ class Normal(Interval):
 
 
 class BCa(Interval):
-    """Percentiles, corrected for median bias and for skewness."""
+    """The bias-corrected and accelerated interval (Efron 1987).
+
+    The limit is `Q(Φ(z₀ + z / (1 − a z)))`, where `z = z₀ + Φ⁻¹(p)`,
+    `z₀ = Φ⁻¹(share of θ* below θ̂)` and a is the acceleration.
+    """
 
     among_draws = True
 
@@ -101,24 +105,27 @@ class BCa(Interval):
         bias = ndtri(below / (2 * sample.quantile.counts))
         # The textbook formula assumes weights of skewness 1. Matching the Cornish–Fisher expansion
         # of the draws' quantiles gives these constants for any other.
-        surplus = (sample.skewness - 1) * sample.acceleration
-        bias = np.where(np.isfinite(bias), bias - surplus / 2, np.nan)
-        return bias, sample.acceleration - surplus
+        correction = (sample.skewness - 1) * sample.acceleration
+        bias = np.where(np.isfinite(bias), bias - correction / 2, np.nan)
+        return bias, sample.acceleration - correction
 
     def limit(self, level: Array) -> Array:
         bias, acceleration = self._constants
         z = bias + ndtri(level)
-        # Past its pole the formula would jump to the other tail.
-        moved = ndtr(bias + z / np.maximum(1 - acceleration * z, 0))
-        # The correction assumes that some transformation makes the draws normal. At a bound none
-        # does, and it would shrink the interval onto the bound.
+        # A negative denominator would send the limit to the opposite tail.
+        adjusted = ndtr(bias + z / np.maximum(1 - acceleration * z, 0))
+        # BCa assumes that some transformation makes the draws normal. That fails when they pile up
+        # at a bound, so there the correction may only widen the interval.
         side = self.sample.at_bound
-        widest = np.where(level > 0.5, np.fmax(moved, level), np.fmin(moved, level))
-        return self.sample.quantile(np.where(side != 0, widest, moved))
+        widest = np.where(level > 0.5, np.fmax(adjusted, level), np.fmin(adjusted, level))
+        return self.sample.quantile(np.where(side != 0, widest, adjusted))
 
 
 class Studentized(Interval):
-    """The bootstrap-t, with each replicate's standard error from its inner draws."""
+    """The bootstrap-t interval, `θ̂ − T(1 − p) · se` (Efron 1981; Hall 1988).
+
+    T is the quantile function of `(θ* − θ̂) / se*`, with se* from the replicate's inner draws.
+    """
 
     needs_inner = True
 
@@ -131,7 +138,11 @@ class Studentized(Interval):
 
 
 class Calibrated(Interval):
-    """Percentiles at the level that covered the estimate in the right share of inner bootstraps."""
+    """The percentile interval, calibrated by a double bootstrap (Beran 1987; Loh 1987).
+
+    Let u be the share of a replicate's θ** below θ̂. The limits are `Q(g)` and `Q(1 − g)`, where g
+    is the alpha quantile of `min(u, 1 − u)`. A one-sided limit is Q at the p quantile of u.
+    """
 
     among_draws = True
     needs_inner = True
@@ -156,9 +167,10 @@ class Calibrated(Interval):
 
 
 class Symmetric(Interval):
-    """The estimate, plus or minus a calibrated quantile of the draws' distance from it.
+    """The symmetric interval (Hall 1988), calibrated by a double bootstrap (Beran 1987).
 
-    Its one-sided limits calibrate the signed distance in the same way.
+    The limits are θ̂ ± the `1 − γ` quantile of `|θ* − θ̂|`, where γ is the alpha quantile of the
+    share of θ** with `|θ** − θ*| > |θ* − θ̂|`. One-sided limits calibrate the signed difference.
     """
 
     needs_inner = True
@@ -174,8 +186,8 @@ class Symmetric(Interval):
 
     def two_sided(self, alpha: Array) -> tuple[Array, Array]:
         _, beyond, distance = self._ordered
-        reach = distance(1 - beyond(alpha))
-        return self.sample.estimate - reach, self.sample.estimate + reach
+        half_width = distance(1 - beyond(alpha))
+        return self.sample.estimate - half_width, self.sample.estimate + half_width
 
     def calibrated_alpha(self, alpha: Array, alternative: str) -> Array:
         within, beyond, _ = self._ordered
@@ -208,14 +220,17 @@ def monte_carlo_error(interval: Interval, alpha: float, alternative: str) -> Arr
 
 
 def simultaneous_band(sample: Sample, alpha: float) -> Array:
-    """Limits (2, q) that hold together: the estimate ± a quantile of the largest |t|.
+    """The sup-t band (2, q), `θ̂ ± c · se` (Montiel Olea and Plagborg-Møller 2019).
 
-    After a double bootstrap each replicate's t uses its own standard errors.
+    c is the `1 − alpha` quantile of the largest `|θ* − θ̂| / se` over the quantities. After a
+    double bootstrap each replicate uses its own standard errors.
     """
     spread = sample.standard_error
     varying = (spread > 0) & np.isfinite(spread)
     with np.errstate(all="ignore"):
         sizes = np.abs(sample.pivots if sample.inner else sample.errors / spread)[:, varying]
         largest = np.fmax.reduce(sizes, axis=1, initial=np.nan)
-        reach = np.where(varying, Ordered(largest[:, None])(1 - alpha) * spread, spread)
-    return sample.within_range(np.array([sample.estimate - reach, sample.estimate + reach]))
+        half_width = np.where(varying, Ordered(largest[:, None])(1 - alpha) * spread, spread)
+    return sample.within_range(
+        np.array([sample.estimate - half_width, sample.estimate + half_width])
+    )

@@ -12,7 +12,7 @@ INFINITE_SHARE = 0.01  # above this, a standard deviation of the finite draws wo
 
 
 class Ordered:
-    """Quantiles of each column, which leave NaN out and keep ±inf in its tail."""
+    """Quantiles of each column. NaN is left out, and ±inf counts as an extreme value."""
 
     def __init__(self, values: Array) -> None:
         self.sorted = np.array(values.T, order="C")
@@ -63,8 +63,8 @@ class Sample:
         skewness: Of the weights.
         acceleration: (q,) for BCa, or None where it does not apply.
         withheld: (q,) marks the quantities whose draws do not show their uncertainty.
-        reached: (2, q) the least and greatest values of a function far from the estimate. With
-            the draws, they show as much of its range as a limit can use.
+        reached: (2, q) a function's least and greatest values at points far from the estimate.
+            With the draws, they estimate the range that it can take.
     """
 
     estimate: Array
@@ -87,7 +87,7 @@ class Sample:
         return Ordered(self.usable)
 
     def within_range(self, limits: Array) -> Array:
-        """Limits (2, q) that go no farther than the quantity does."""
+        """Clip limits (2, q) to the range that the quantity can take."""
         if self.reached is None:
             return limits
         low = np.fmin(np.fmin(self.reached[0], self.quantile(0.0)), self.estimate)
@@ -112,7 +112,7 @@ class Sample:
 
     @cached_property
     def errors(self) -> Array:
-        """(B, q) the draws less the estimate."""
+        """(B, q) the draws minus the estimate."""
         with np.errstate(invalid="ignore"):
             return self.usable - self.estimate
 
@@ -144,14 +144,14 @@ class Sample:
 
     @cached_property
     def pivots(self) -> Array:
-        """(B, q) each error in its own replicate's standard errors."""
+        """(B, q) the t statistics `(θ* − θ̂) / se*`, with se* from each replicate's inner draws."""
         assert self.inner is not None
         with np.errstate(all="ignore"):
             ratios = self.errors / self.inner.standard_error
         return np.where(np.isinf(self.errors), self.errors, ratios)
 
     def selected(self, columns: Array) -> "Sample":
-        """The same, for these quantities."""
+        """The sample of these quantities alone."""
         inner = self.inner and Inner(*(part[:, columns] for part in vars(self.inner).values()))
         draws = self.draws[:, columns]
         draws.flags.writeable = False
@@ -161,7 +161,7 @@ class Sample:
         return replace(self, draws=draws, inner=inner, **chosen)
 
     def taken(self, replicates: Array) -> "Sample":
-        """The same, for these outer replicates."""
+        """The sample of these outer replicates alone."""
         inner = self.inner and Inner(*(part[replicates] for part in vars(self.inner).values()))
         return replace(self, draws=self.draws[replicates], inner=inner)
 

@@ -18,9 +18,9 @@ class JointTest(NamedTuple):
 
 
 def p_values(interval: Interval, null: Array, alternative: str) -> Array:
-    """The least alpha at which the interval leaves out the null value, so the two always agree.
+    """P-values by inversion: the least alpha at which the interval excludes the null value.
 
-    B draws cannot support a p-value under `1 / (B + 1)`, and none is given.
+    B draws cannot support a p-value under `1 / (B + 1)`, so only the normal kind gives one.
     """
     sample = interval.sample
     floor = 1 / (sample.quantile.counts + 1)
@@ -36,21 +36,25 @@ def p_values(interval: Interval, null: Array, alternative: str) -> Array:
 
 
 def joint_test(gap: Array, errors: Array) -> JointTest:
-    """Test that an estimate's `gap` (q,) from its null value is zero, given errors (B, q)."""
+    """A bootstrap Wald test that `gap` (q,), the estimate minus its null value, is zero.
+
+    The statistic `gapᵀ V⁻¹ gap`, with V the covariance of `errors` (B, q), is compared with the
+    same form in each row of `errors` (Hall and Wilson 1991 explain why these are centred at θ̂).
+    """
     errors = errors[~np.isnan(errors).any(axis=1)]
     finite = errors[np.isfinite(errors).all(axis=1)]
     if len(finite) <= 2 * len(gap):
         raise GenbootError(
             f"A joint test of {len(gap)} terms needs more than the {len(finite)} replicates that "
-            "estimate them all."
+            "estimate them all. Raise n_resamples, or test fewer terms."
         )
     spread = finite.std(axis=0)
     values, vectors = np.linalg.eigh(np.atleast_2d(np.corrcoef(finite.T)))
     varying = values > 1e-10 * values[-1]
     whitening = vectors[:, varying] / np.sqrt(values[varying]) / spread[:, None]
     statistic = float(np.sum((gap @ whitening) ** 2))
-    # A draw helped to make the covariance and the gap did not, so each is measured without itself:
-    # leaving it out turns its statistic s into s / (1 − s / B).
+    # Each draw is part of the covariance and the gap is not. For a fair comparison the draw is left
+    # out of it, which turns its statistic s into s / (1 − s / B).
     own = np.sum((finite @ whitening) ** 2, axis=1)
     as_large = np.sum(own >= statistic / (1 + statistic / len(finite)))
     as_large += len(errors) - len(finite)

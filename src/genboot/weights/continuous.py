@@ -1,4 +1,4 @@
-"""Exponential and gamma draws from a generator's raw bits, as fixed as those of `discrete`.
+"""Exponential and gamma draws from a generator's raw bits. As in `discrete`, none may change.
 
 Exponential and normal draws come from Marsaglia and Tsang (2000), The ziggurat method for
 generating random variables. 256 layers of equal area cover the density. Layer 0 is the base with
@@ -17,8 +17,8 @@ from genboot.kernels import cached_kernel
 
 
 def _exponential_edges() -> Array:
-    """How far each layer reaches."""
-    with localcontext(Context(prec=24)):  # float64 would lose the last bits on the way up
+    """The right edge of each layer."""
+    with localcontext(Context(prec=24)):  # float64 would lose bits in this recursion
         edges = [Decimal("7.69711747013104971404463")]
         area = (edges[0] + 1) * (-edges[0]).exp()
         for _ in range(254):

@@ -12,7 +12,7 @@ _BUFFER = 1024
 def draw_counts(key: np.uint64, pool: Array, ends: Array, fewer: int, out: Array) -> None:
     """Fill each row of `out` with a resample of the units listed in `pool`, within strata.
 
-    Stratum h is `pool[ends[h] : ends[h + 1]]`, and gives that many draws less `fewer`. An empty
+    Stratum h is `pool[ends[h] : ends[h + 1]]`, and draws its size minus `fewer` times. An empty
     pool stands for every unit once.
     """
     picks = np.empty(_BUFFER, np.uint32)
@@ -24,7 +24,7 @@ def draw_counts(key: np.uint64, pool: Array, ends: Array, fewer: int, out: Array
             first, size = ends[stratum], ends[stratum + 1] - ends[stratum]
             for done in range(0, size - fewer, _BUFFER):
                 count = min(_BUFFER, size - fewer - done)
-                # SplitMix64 is a function of a counter, so this loop vectorises.
+                # SplitMix64 (Steele, Lea and Flood 2014) hashes a counter, so this loop vectorises.
                 for i in range(count):
                     bits = key + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
                     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -53,7 +53,7 @@ def integers(bits: BitGenerator, limits: Array) -> Array:
 
 @cached_kernel()
 def _up_to(bits: BitGenerator, most: int) -> int:
-    """A whole number from 0 to `most`, by drawing as many bits as it has until they fit."""
+    """A whole number from 0 to `most`, by masking random bits and rejecting larger values."""
     mask = most
     for shift in (1, 2, 4, 8, 16):
         mask |= mask >> shift
@@ -231,16 +231,16 @@ def hypergeometric(
 
 @cached_kernel()
 def deal(bits: BitGenerator, copies: Array, bounds: Array, count: int) -> Array:
-    """(count, U): each unit's copies in each hand, when stratum after stratum is dealt round."""
+    """(count, U): each unit's copies in each of `count` folds, dealt evenly within strata."""
     out, left, dealt = np.empty((count, len(copies)), np.int64), copies.copy(), 0
     for h in range(len(bounds) - 1):
         part = slice(bounds[h], bounds[h + 1])
         size = copies[part].sum()
         for turn in range(count):
-            hand = out[(dealt + turn) % count]
-            _take(bits, left[part], len(range(turn, size, count)), hand[part])
+            fold = out[(dealt + turn) % count]
+            _take(bits, left[part], len(range(turn, size, count)), fold[part])
             for unit in range(bounds[h], bounds[h + 1]):
-                left[unit] -= hand[unit]
+                left[unit] -= fold[unit]
         dealt += size
     return out
 
@@ -277,7 +277,7 @@ def _large_hypergeometric(bits: BitGenerator, few: int, many: int, n: int) -> in
     """HRUA: Stadlober (1990), The ratio of uniforms approach for generating discrete random
     variates."""
 
-    def log_rarity(k: int) -> float:
+    def negative_log_mass(k: int) -> float:
         shared = _log_factorial(k) + _log_factorial(few - k) + _log_factorial(n - k)
         return shared + _log_factorial(many - n + k)
 
@@ -286,12 +286,12 @@ def _large_hypergeometric(bits: BitGenerator, few: int, many: int, n: int) -> in
     spread = math.sqrt(float(total - n) * n * (few / total) * (many / total) / (total - 1) + 0.5)
     width = 1.7155277699214135 * spread + 0.8989161620588988  # √(8/e) and 3 − √(12/e)
     end = min(min(n, few) + 1, int(centre + 16 * spread))
-    at_mode = log_rarity(int((n + 1.0) * (few + 1) / (total + 2)))
+    at_mode = negative_log_mass(int((n + 1.0) * (few + 1) / (total + 2)))
     while True:
         u, v = next_double(bits), next_double(bits)
         x = centre + width * (v - 0.5) / u
         if 0 <= x < end:
-            t = at_mode - log_rarity(int(x))
+            t = at_mode - negative_log_mass(int(x))
             if u * (4 - u) - 3 <= t or (u * (u - t) < 1 and 2 * math.log(u) <= t):
                 return int(x)
 

@@ -12,14 +12,14 @@ from genboot.weights.units import Units
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """One or more divisions of the data. Fold f holds out `rows[bounds[f]:bounds[f + 1]]`.
+    """One or more partitions of the data. Fold f holds out `rows[bounds[f]:bounds[f + 1]]`.
 
     Attributes:
         shares: For each entry of `rows`, the part of the row that is held out. It is below 1 only
             with frequencies, whose individuals go to folds one by one.
         multiplicity: (F,) how many identical folds each stands for; above 1 only when individuals
             with frequencies are left out one at a time.
-        repeats: How many divisions follow each other. Each has the same number of folds.
+        repeats: How many partitions follow each other. Each has the same number of folds.
     """
 
     rows: Array
@@ -86,12 +86,12 @@ class Folds:
 
     @property
     def count(self) -> int:
-        """Folds in one division."""
+        """Folds in one partition."""
         return len(self) // self.repeats
 
     @cached_property
     def whole(self) -> bool:
-        """Whether each division holds every row exactly once, and holds it out entirely."""
+        """Whether each partition holds every row exactly once, and holds it out entirely."""
         return len(self.rows) == self.repeats * self.n_rows and bool((self.shares == 1).all())
 
     def held(self, fold: int) -> tuple[Array, Array]:
@@ -124,13 +124,13 @@ class Folds:
     def resampled(
         self, division: int, units: Units, weights: Array, counts: bool, rng: np.random.Generator
     ) -> "Folds":
-        """These folds, with one division's shares as a resample of the individuals leaves them.
+        """These folds, with one partition's shares updated for a resample of the individuals.
 
         Args:
             division: Which of the repeats.
-            units: With frequencies.
-            weights: (U,) the resample's.
-            counts: Whether it draws whole individuals, or gives each a positive weight.
+            units: The model's, which have frequencies.
+            weights: (U,) the resample's weights.
+            counts: Whether the resample draws whole individuals, or gives each a positive weight.
             rng: Shares out each row's weight among the folds that hold its individuals.
         """
         from genboot.weights.continuous import gamma
@@ -154,7 +154,7 @@ class Folds:
         return replace(self, shares=shares)
 
     def describe(self) -> str:
-        """For a summary."""
+        """The number of folds and repeats, for a summary."""
         count = f"{int(self.multiplicity.sum()) // self.repeats:,}"
         return count + (f", repeated {self.repeats:,} times" if self.repeats > 1 else "")
 
@@ -165,7 +165,5 @@ class Folds:
     @classmethod
     def restored(cls, arrays: dict[str, Array]) -> "Folds":
         """The inverse of `arrays`."""
-        columns = (arrays[name] for name in ("rows", "shares", "bounds", "multiplicity"))
-        rows, shares, bounds, multiplicity = columns
-        sizes = int(arrays["n_rows"][0]), int(arrays["repeats"][0])
-        return cls(rows, shares, bounds, multiplicity, *sizes)
+        columns = arrays["rows"], arrays["shares"], arrays["bounds"], arrays["multiplicity"]
+        return cls(*columns, int(arrays["n_rows"][0]), int(arrays["repeats"][0]))

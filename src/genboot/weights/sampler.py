@@ -1,4 +1,4 @@
-"""Reproducible weights: replicate b's depend on the seed and b alone."""
+"""Reproducible weights: those of replicate b depend only on the seed and on b."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -35,10 +35,10 @@ def as_seed(rng: Any) -> int:
         return int(rng)
     if rng is None or isinstance(rng, np.random.Generator | np.random.SeedSequence):
         bits = np.random.default_rng(rng).bit_generator
-        # `random_raw` would give only 32 bits of a Mersenne Twister. JSON keeps 53.
+        # `random_raw` gives only 32 bits for a Mersenne Twister. Keep 53, which JSON holds exactly.
         return bits.ctypes.next_uint64(bits.ctypes.state) >> 11
     raise GenbootError(
-        f"rng must be a seed (a whole number from 0), a NumPy Generator or None, not {rng!r}."
+        f"rng must be a seed, not {rng!r}. Pass a whole number from 0, a NumPy Generator or None."
     )
 
 
@@ -85,7 +85,7 @@ class Sampler:
 
     @property
     def batch(self) -> int:
-        """Replicates that are drawn together; blocks that hold whole batches waste nothing."""
+        """How many replicates share a random stream. Drawing any of them costs as much as all."""
         return 1 << max(0, (_BATCH_WEIGHTS // self.units.count).bit_length() - 1)
 
     @property
@@ -98,7 +98,7 @@ class Sampler:
         if not self.scheme.nests:
             raise GenbootError(
                 f"The double bootstrap needs multinomial or dirichlet weights; {self.scheme.name} "
-                "weights cannot be nested."
+                "weights cannot be nested. Use weights='multinomial', or leave out n_inner."
             )
         if self.units.stratified and self.units.sizes.min() < 3:
             raise GenbootError(
@@ -120,7 +120,7 @@ class Sampler:
         totals = outer * self.units.copies if self.units.repeated else outer
         return self._assemble(
             np.arange(indices.start, indices.stop),
-            min(max(8 * self.batch, 16), n_inner),  # each batch lists the outer resample anew
+            min(max(8 * self.batch, 16), n_inner),  # larger, since each has a set-up cost
             (replicate,),
             lambda rng, size: self.scheme.draw_inner(rng, self.units, size, totals),
         )

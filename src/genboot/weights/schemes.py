@@ -1,7 +1,7 @@
 """The ways of drawing weights. A subclass of `Scheme` with a `name` is one that users can ask for.
 
 Within strata every scheme keeps each stratum's total, and gives a weighted total the variance
-`n_h / (n_h − 1)` times the stratum's sum of squares.
+`n_h / (n_h − 1)` times the stratum's sum of squares (Rao and Wu 1988).
 
 These schemes use the generator's raw bits alone, since NumPy may change its distributions. Each
 imports its kernels when it draws, so that a job loads no others.
@@ -26,7 +26,7 @@ class Scheme:
 
     name: ClassVar[str]
     skewness: ClassVar[float | None] = 1.0  # None where BCa's theory does not hold
-    nests: ClassVar[bool] = False
+    nests: ClassVar[bool] = False  # whether it can draw the inner level of a double bootstrap
     drops_units: ClassVar[bool] = True
     exchangeable: ClassVar[bool] = True
 
@@ -47,7 +47,10 @@ class Scheme:
 
 @dataclass(frozen=True)
 class Multinomial(Scheme):
-    """The classical bootstrap."""
+    """The classical bootstrap, `w ~ Multinomial(n; 1/n, …, 1/n)` (Efron 1979).
+
+    A stratum draws `n_h − 1` units and scales their counts by `n_h / (n_h − 1)` (Rao and Wu 1988).
+    """
 
     name = "multinomial"
     nests = True
@@ -72,7 +75,7 @@ class Multinomial(Scheme):
                 pool = np.arange(units.count, dtype=np.uint32).repeat(present)
             ends = np.concatenate([[0], totals.cumsum()])
             draw_counts(np.uint64(bits.random_raw()), pool, ends, fewer, counts)
-        else:  # large frequencies: the cost follows the table, not the individuals
+        else:  # with large frequencies, one binomial draw a unit is cheaper than one an individual
             from genboot.weights.discrete import multinomial
 
             chances = present / units.stratum_totals(present)[units.stratum]
@@ -82,7 +85,10 @@ class Multinomial(Scheme):
 
 @dataclass(frozen=True)
 class Dirichlet(Scheme):
-    """The Bayesian and weighted likelihood bootstraps."""
+    """The Bayesian bootstrap, `w ~ n · Dirichlet(1, …, 1)` (Rubin 1981).
+
+    Applied to a likelihood, it is the weighted likelihood bootstrap (Newton and Raftery 1994).
+    """
 
     name = "dirichlet"
     skewness = 2.0
@@ -115,7 +121,7 @@ class Dirichlet(Scheme):
 
 @dataclass(frozen=True)
 class Poisson(Scheme):
-    """Independent Poisson counts. Held to each stratum's total, they are multinomial."""
+    """Independent `w ~ Poisson(1)` (Hanley and MacGibbon 2006), or multinomial within strata."""
 
     name = "poisson"
 
@@ -130,7 +136,10 @@ class Poisson(Scheme):
 
 @dataclass(frozen=True)
 class Mammen(Scheme):
-    """Two positive values, with mean, variance and skewness 1."""
+    """Two positive values with mean, variance and skewness 1 (Mammen 1993).
+
+    A weight is `(3 + √5) / 2` with probability `(5 − √5) / 10`, and otherwise `(3 − √5) / 2`.
+    """
 
     name = "mammen"
     drops_units = False
@@ -169,9 +178,10 @@ class Mammen(Scheme):
 
 @dataclass(frozen=True)
 class MovingBlock(Scheme):
-    """Runs of consecutive rows, for a time series in time order.
+    """The block bootstrap (Künsch 1989): runs of consecutive rows, for a series in time order.
 
-    The series wraps around, so that its first and last rows are drawn as often as the others.
+    A row's weight is the number of randomly placed runs that cover it. The series wraps around
+    (Politis and Romano 1992), so that its first and last rows are drawn as often as the others.
     With `cluster`, the runs are of whole clusters, in the order of their labels.
 
     Args:
@@ -196,7 +206,8 @@ class MovingBlock(Scheme):
             )
         if self.length is not None and 2 * self.length > units.count:
             raise GenbootError(
-                f"Blocks of {self.length} need a series at least twice as long, not {units.count}."
+                f"Blocks of {self.length} need a series at least twice as long, not {units.count}. "
+                "Use shorter blocks."
             )
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.kernels import cached_kernel
+from genboot.weights.discrete import integers, uniform
 from genboot.weights.units import Units
 
 TOLERANCE = 0.01  # of a standard error
@@ -23,7 +24,7 @@ class Subgroups:
     """The groups, and how well they stand in for the rows.
 
     Attributes:
-        labels: Each of the model's units' group.
+        labels: The group of each of the model's units.
         units: The groups, as things to resample.
         se_ratio: The group-level sandwich standard error over the row-level one, for the term or
             combination of terms where it is farthest from 1. NaN if the model has no sandwich.
@@ -49,10 +50,11 @@ def make_subgroups(
         influence: (n, p) each row's influence on the estimate; it is overwritten.
         rng: The source of the grouping.
     """
-    from genboot.weights.discrete import integers, uniform
-
     if units.repeated:
-        raise GenbootError("Subgroups cannot be used with frequencies, which group rows already.")
+        raise GenbootError(
+            "Subgroups cannot be used with frequencies, which group rows already. "
+            "Leave out n_subgroups."
+        )
     bits, sizes = rng.bit_generator, units.sizes
     shares = np.minimum(sizes, np.maximum(np.rint(count * sizes / units.count), min(3, count)))
     shares = shares.astype(np.int64)
@@ -66,7 +68,7 @@ def make_subgroups(
 
     sums = groups.centred(influence)
     scores = units.centred(influence)
-    whitening = _whitening(scores, units.inflation)
+    whitening = _whitening(units.covariance(scores))
     sums = sums @ whitening
     for rounds_left in reversed(range(_ROUNDS)):
         excess = (sums.T * groups.inflation) @ sums - np.eye(sums.shape[1])
@@ -82,10 +84,8 @@ def make_subgroups(
     return Subgroups(labels, units.grouped(labels), se_ratio)
 
 
-def _whitening(scores: Array, inflation: Array) -> Array:
-    """A map to coordinates in which the units' covariance is the identity."""
-    scaled = scores if (inflation == 1).all() else scores * np.sqrt(inflation)[:, None]
-    covariance = scaled.T @ scaled
+def _whitening(covariance: Array) -> Array:
+    """A map to coordinates in which `covariance` is the identity."""
     spread = np.sqrt(np.diag(covariance)) + 1e-300
     values, vectors = np.linalg.eigh(covariance / spread / spread[:, None])
     varying = values > 1e-12

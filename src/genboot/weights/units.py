@@ -96,7 +96,7 @@ class Units:
         return members @ values
 
     def centred(self, values: Array) -> Array:
-        """Per individual: the units' sums of row values (n, q), less their stratum's mean.
+        """Sum row values (n, q) by unit, divide by its copies, and subtract its stratum's mean.
 
         `values` may be overwritten, since a copy of a large one would double the memory used.
         """
@@ -115,7 +115,7 @@ class Units:
         return scaled.T @ scaled
 
     def thinned(self, stride: int) -> "Units":
-        """The units of every so many rows, without their strata."""
+        """The units of every `stride`-th row, without their strata."""
         rows = self.labels[::stride]
         return Units.build(len(rows), None if self.of_row is None else rows)
 

@@ -68,10 +68,10 @@ def kkt_residual(spec, weights, grid, path):
     pinned = (unit == 0) & (spec["factors"] > 0)
     assert not path[:, pinned].any()
     strength = np.outer(grid, spec["factors"])
-    pull = (w * (y - MEANS[spec["family"]](path @ x.T + offset))) @ x
-    pull -= strength * (1 - spec["l1_ratio"]) * unit**2 * path
+    score = (w * (y - MEANS[spec["family"]](path @ x.T + offset))) @ x
+    score -= strength * (1 - spec["l1_ratio"]) * unit**2 * path
     l1 = strength * spec["l1_ratio"] * unit
-    excess = np.where(path == 0, np.abs(pull) - l1, np.abs(pull - l1 * np.sign(path)))
+    excess = np.where(path == 0, np.abs(score) - l1, np.abs(score - l1 * np.sign(path)))
     excess /= np.maximum(np.sqrt(w @ x**2), 1e-300) * (spec["response"].std() or 1)
     return excess[:, ~pinned].max(initial=0)
 

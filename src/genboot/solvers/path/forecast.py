@@ -1,4 +1,4 @@
-"""A guess at the next fit on a path, from the last few.
+"""A warm start for the next fit on a path, by extrapolation from the last few.
 
 Between the values of λ at which a term enters or leaves, a path is smooth. A polynomial through a
 few fits then lands so near the next that one pass over the rows does the work of three or four.
@@ -7,8 +7,8 @@ few fits then lands so near the next that one pass over the rows does the work o
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.solvers.path.linalg import kernel, solve_lower, solve_upper
-from genboot.solvers.path.newton import Problem, State
+from genboot.solvers.path.linalg import cholesky_solve, kernel
+from genboot.solvers.path.newton import IN_FACTOR, Problem, State
 
 DEPTH = 6
 
@@ -18,7 +18,7 @@ def remember(
     problem: Problem, state: State, lam: float, fits: Array, lambdas: Array, run: int
 ) -> int:
     """Put this fit first in `fits` (DEPTH, p), and return how many in a row have its signs."""
-    coefficients, size = state.coefficients, state.counts[2]
+    coefficients, size = state.coefficients, state.counts[IN_FACTOR]
     for j in range(len(coefficients)):
         if problem.l1[j] > 0.0 and np.sign(coefficients[j]) != np.sign(fits[0, j]):
             run = 0
@@ -32,14 +32,13 @@ def remember(
     if run == 0:
         return 1
 
-    # The polynomial magnifies each fit's error, so take one more Newton step, which needs no pass.
+    # Extrapolation magnifies each fit's error, so refine the fit by one more Newton step.
     step = np.empty(size)
     for a in range(size):
         j = state.members[state.active[a]]
         penalty = problem.l2[j] * coefficients[j] + problem.l1[j] * np.sign(coefficients[j])
-        step[a] = (state.pull[j] - lam * penalty) * (coefficients[j] != 0.0)
-    solve_lower(state.factor, size, step)
-    solve_upper(state.factor, size, step)
+        step[a] = (state.score[j] - lam * penalty) * (coefficients[j] != 0.0)
+    cholesky_solve(state.factor, size, step)
     for a in range(size):
         j = state.members[state.active[a]]
         fits[0, j] += step[a] * (coefficients[j] != 0.0)

@@ -21,7 +21,7 @@ kernel = njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload
 
 # Numba checks signed indices for wraparound, which stops a loop from vectorising.
 unsigned = np.uint64
-# Numba compiles a function once more for each bare literal that reaches it.
+# Numba compiles a function again for each literal argument, unless the literal is cast first.
 integer: Any = np.int64
 
 CHUNK = 256  # rows whose cross products are taken together, to stay in cache
@@ -34,13 +34,6 @@ def dot(left: Array, i: int, vector: Array, count: int) -> float:
     for k in range(count):
         total += left[i, k] * vector[k]
     return total
-
-
-@kernel
-def add_row(target: Array, scale: float, source: Array, i: int, count: int) -> None:
-    """Add `scale` times row i of `source` to the first `count` entries of `target`."""
-    for k in range(count):
-        target[k] += scale * source[i, k]
 
 
 @kernel
@@ -57,7 +50,9 @@ def add_rows(
                 s0 * source[i0, k] + s1 * source[i1, k] + s2 * source[i2, k] + s3 * source[i3, k]
             )
     for a in range(whole, size):
-        add_row(target, scales[a], source, rows[a], count)
+        scale, i = scales[a], rows[a]
+        for k in range(count):
+            target[k] += scale * source[i, k]
 
 
 @kernel
@@ -83,14 +78,8 @@ def cross_products(
 ) -> None:
     """Set `out[a, b]` to the weighted product of columns `chosen[a]` and `chosen[b]`.
 
-    Args:
-        out: At least `size` square.
-        columns: (p, n), one column of the data in each row.
-        chosen: The first `size` entries count.
-        size: How many columns.
-        weights: (n,), not negative.
-        rows: The first `count` entries are the data rows to sum over.
-        count: How many rows.
+    `columns` is the transposed data, (p, n), and `weights` (n,) are not negative. a and b run below
+    `size`, and the sums are over `rows[:count]`.
     """
     padded = (size + 3) // 4 * 4
     block = np.zeros((padded, min(CHUNK, (count + 7) // 8 * 8)))
@@ -144,8 +133,9 @@ def solve_lower(factor: Array, size: int, vector: Array) -> None:
 
 
 @kernel
-def solve_upper(factor: Array, size: int, vector: Array) -> None:
-    """Overwrite `vector` with R⁻¹ times it."""
+def cholesky_solve(factor: Array, size: int, vector: Array) -> None:
+    """Overwrite `vector` with (RᵀR)⁻¹ times it."""
+    solve_lower(factor, size, vector)
     for a in range(size - 1, -1, -1):
         total = 0.0
         for b in range(unsigned(a + 1), unsigned(size)):
@@ -154,15 +144,17 @@ def solve_upper(factor: Array, size: int, vector: Array) -> None:
 
 
 @kernel
-def drop_from_factor(factor: Array, size: int, position: int) -> None:
-    """Remove one variable from a Cholesky factor, by Givens rotations."""
+def drop_term(factor: Array, active: Array, size: int, position: int) -> int:
+    """Remove `active[position]` from a Cholesky factor by Givens rotations; return the new size."""
     for a in range(size):
         for b in range(max(position, a - 1), size - 1):
             factor[a, b] = factor[a, b + 1]
     for a in range(position, size - 1):
+        active[a] = active[a + 1]
         norm = math.sqrt(factor[a, a] ** 2 + factor[a + 1, a] ** 2)
         cosine, sine = factor[a, a] / norm, factor[a + 1, a] / norm
         for b in range(unsigned(a), unsigned(size - 1)):
             upper, lower = factor[a, b], factor[a + 1, b]
             factor[a, b] = cosine * upper + sine * lower
             factor[a + 1, b] = cosine * lower - sine * upper
+    return size - 1

@@ -39,6 +39,7 @@ def moment_paths(
     width, n = data.shape
     every, rows = np.arange(width), np.empty(n, np.int64)
     total, training = np.empty((width, width)), np.empty((width, width))
+    settings = (intercept, standardize, l1_ratio, factors, grid, tolerance)
     zero = integer(0)
     for b in range(len(weights)):
         count = _present(weights[b], order, zero, n, rows, zero)
@@ -51,22 +52,11 @@ def moment_paths(
                 for j in range(width):
                     training[i, j] = total[i, j] - training[i, j]
                 cancels |= training[i, i] < 0.01 * total[i, i]
-            if cancels:
+            if cancels:  # the subtraction lost precision, so sum the training rows directly
                 count = _present(weights[b], order, zero, bounds[f], rows, zero)
                 count = _present(weights[b], order, bounds[f + 1], n, rows, count)
                 cross_products(training, data, every, width, weights[b], rows, count)
-            _path(
-                training,
-                shift,
-                intercept,
-                standardize,
-                l1_ratio,
-                factors,
-                grid,
-                tolerance,
-                out[b, f],
-                converged[b, f],
-            )
+            _path(training, shift, settings, out[b, f], converged[b, f])
 
 
 @kernel
@@ -79,18 +69,9 @@ def _present(weights: Array, order: Array, first: int, last: int, rows: Array, c
 
 
 @kernel
-def _path(
-    products: Array,
-    shift: Array,
-    intercept: bool,
-    standardize: bool,
-    l1_ratio: float,
-    factors: Array,
-    grid: Array,
-    tolerance: float,
-    out: Array,
-    converged: Array,
-) -> None:
+def _path(products: Array, shift: Array, settings: tuple, out: Array, converged: Array) -> None:
+    """Standardise one training set's cross products, and fill `out` (K, terms) with its path."""
+    intercept, standardize, l1_ratio, factors, grid, tolerance = settings
     p = len(products) - 2
     first = 1 if intercept else 0
     # Padding to whole vectors lets the inner loops run without a scalar remainder.
@@ -129,7 +110,7 @@ def _path(
 
     path = np.zeros((len(grid), padded))
     reached = _homotopy(gram, target, l1, p, grid, path) if l1_ratio == 1.0 else 0
-    _finish(gram, target, l1, l2, p, grid, tolerance, reached, path, converged)
+    _check_and_solve((gram, target, l1, l2, p), grid, tolerance, reached, path, converged)
     for k in range(len(grid)):
         constant = mean[p]
         row = out[k, first:]
@@ -144,21 +125,22 @@ def _path(
 def _homotopy(gram: Array, target: Array, l1: Array, p: int, grid: Array, path: Array) -> int:
     """Follow the lasso's piecewise linear path, and return how many values of λ it reached.
 
-    The Gram matrix is swept on the active terms. Between two events `level + λ · slope` is the
-    coefficient of an active term and the negative gradient of any other.
+    This is the homotopy of Osborne, Presnell and Turlach (2000) and Efron et al. (2004), with the
+    sweep operator (Goodnight 1979) on the Gram matrix. Until a term enters or leaves,
+    `level + λ · slope` is the coefficient of an active term and the score of any other.
     """
     padded = len(gram)
     swept, level, slope = gram.copy(), target.copy(), np.zeros(padded)
-    sign, spare = np.zeros(padded), np.empty(padded)
+    sign, unexplained = np.zeros(padded), np.empty(padded)
     events, pivot_row = np.empty(padded), np.empty(padded)
     for j in range(padded):
-        spare[j] = gram[j, j]
+        unexplained[j] = gram[j, j]
     k = 0
     for _ in range(20 * p + 20):
         for j in range(padded):
             closing = l1[j] - math.copysign(1.0, level[j]) * slope[j]
             enters = abs(level[j]) / closing if closing > 0.0 else np.inf
-            enters = enters if spare[j] > _DEPENDENT else 0.0
+            enters = enters if unexplained[j] > _DEPENDENT else 0.0
             leaves = -level[j] / slope[j] if sign[j] * slope[j] * l1[j] > 0.0 else 0.0
             events[j] = enters if sign[j] == 0.0 else leaves
         lam, term = 0.0, 0
@@ -181,7 +163,7 @@ def _homotopy(gram: Array, target: Array, l1: Array, p: int, grid: Array, path: 
             pivot_row[j] = swept[term, j]
             level[j] -= pivot_row[j] * new_level
             slope[j] -= pivot_row[j] * new_slope
-            spare[j] -= pivot_row[j] ** 2 * inverse
+            unexplained[j] -= pivot_row[j] ** 2 * inverse
         for i in range(0, p, 4):
             s0, s1 = pivot_row[i] * inverse, pivot_row[i + 1] * inverse
             s2, s3 = pivot_row[i + 2] * inverse, pivot_row[i + 3] * inverse
@@ -193,7 +175,7 @@ def _homotopy(gram: Array, target: Array, l1: Array, p: int, grid: Array, path: 
                 swept[i + 3, j] -= s3 * value
         for j in range(p):
             swept[term, j] = swept[j, term] = pivot_row[j] * abs(inverse)
-        swept[term, term] = spare[term] = -inverse
+        swept[term, term] = unexplained[term] = -inverse
         if entering:
             sign[term], level[term], slope[term] = side, new_level, new_slope
         else:
@@ -202,23 +184,15 @@ def _homotopy(gram: Array, target: Array, l1: Array, p: int, grid: Array, path: 
 
 
 @kernel
-def _finish(
-    gram: Array,
-    target: Array,
-    l1: Array,
-    l2: Array,
-    p: int,
-    grid: Array,
-    tolerance: float,
-    reached: int,
-    path: Array,
-    converged: Array,
+def _check_and_solve(
+    problem: tuple, grid: Array, tolerance: float, reached: int, path: Array, converged: Array
 ) -> None:
     """Check the KKT conditions at each λ, and solve wherever the homotopy fell short."""
+    gram, target, l1, l2, p = problem
     padded = len(gram)
     factor, active = np.empty((p, p)), np.empty(p, np.int64)
     nonzero, values = np.empty(p + 1, np.int64), np.empty(p + 1)
-    pull, l1_now, l2_now = np.empty(padded), np.empty(padded), np.empty(padded)
+    score, l1_now, l2_now = np.empty(padded), np.empty(padded), np.empty(padded)
     for k in range(len(grid)):
         point, size = path[k], integer(0)
         if k >= max(reached, 1):
@@ -231,14 +205,14 @@ def _finish(
                 count += point[j] != 0.0
             for j in range(padded):
                 l1_now[j], l2_now[j] = grid[k] * l1[j], grid[k] * l2[j]
-                pull[j] = target[j] - l2_now[j] * point[j]
-            add_rows(pull, values, gram, nonzero, count, padded)
+                score[j] = target[j] - l2_now[j] * point[j]
+            add_rows(score, values, gram, nonzero, count, padded)
             met = 0
             for j in range(padded):
-                met += violation(pull[j], point[j], l1_now[j]) <= tolerance
+                met += violation(score[j], point[j], l1_now[j]) <= tolerance
             converged[k] = met == padded
             if converged[k]:
                 break
             size = active_set(
-                gram, l2_now, l1_now, pull, point, p, factor, active, size, 0.5 * tolerance
+                gram, l2_now, l1_now, score, point, p, factor, active, size, 0.5 * tolerance
             )

@@ -1,8 +1,8 @@
-"""The fit at one λ for any family, by proximal Newton steps on a working set.
+"""The fit at one λ, by proximal Newton steps (Lee, Sun and Saunders 2014) on a working set.
 
-The working set's Hessian is kept from one step and one λ to the next, and computed again only when
-the steps it wastes have cost as much as that would. Terms outside the set carry an upper bound on
-their gradient, so most of them are not looked at in most steps.
+The objective is `Σ w ℓ + λ Σ (l1 |b| + l2 b² / 2)`. The working set's Hessian is reused across
+steps and values of λ, until the extra steps have cost as much as recomputing it. Terms outside the
+set keep an upper bound on their score, so most steps need not compute it.
 """
 
 import math
@@ -15,6 +15,9 @@ from genboot.solvers.path.linalg import add_rows, cross_products, dot_rows, inte
 from genboot.solvers.path.quadratic import active_set, matrix_free, violation
 
 GAUSSIAN, BINOMIAL, POISSON = 0, 1, 2
+# `State.counts` holds the size of the working set, how many of its terms the Hessian and its
+# Cholesky factor cover, and the work that the Hessian has wasted by being out of date.
+MEMBERS, IN_HESSIAN, IN_FACTOR, WASTED = range(4)
 _MOST_STEPS = 500
 
 
@@ -31,12 +34,12 @@ class Problem(NamedTuple):
 
 
 class State(NamedTuple):
-    """What one λ hands to the next. Position a of the working set is term `members[a]`."""
+    """What one λ passes to the next. Position a of the working set is term `members[a]`."""
 
     coefficients: Array
     predictor: Array
     residual: Array  # weighted
-    pull: Array  # the loss's negative gradient; outside the working set, maybe a bound on its size
+    score: Array  # the negative gradient; outside the working set, perhaps a bound on its size
     members: Array
     is_member: Array
     curvature: Array  # by row, as it was when the Hessian was computed
@@ -44,7 +47,7 @@ class State(NamedTuple):
     ridge: Array  # by position, as it was when the Hessian was factored
     factor: Array
     active: Array
-    counts: Array  # members, members in the Hessian, members in the factor, wasted work
+    counts: Array
 
 
 @kernel
@@ -90,77 +93,70 @@ def minimise(problem: Problem, state: State, lam: float, guess: Array) -> bool:
     `guess` holds coefficients that may be better than the first step's, or is empty.
     """
     p, m = problem.columns.shape
-    counts, members = state.counts, state.members
-    l1, l2, pull, point = np.empty(p), np.empty(p), np.empty(p), np.empty(p)
-    previous, length, since_refresh = np.inf, 1.0, 0
+    counts, members, tolerance = state.counts, state.members, 0.5 * problem.tolerance
+    l1, l2, score, point = np.empty(p), np.empty(p), np.empty(p), np.empty(p)
+    previous, step_size, since_refresh = np.inf, 1.0, 0
     for step in range(_MOST_STEPS + 1):
-        before = counts[0]
+        before = counts[MEMBERS]
         worst = _screen(problem, state, lam, step > 0)
         if worst <= problem.tolerance:
             return True
         if worst == np.inf or step == _MOST_STEPS:
             break
-        stalled = length < 1.0 or (step > 1 and worst > 0.5 * previous and counts[0] == before)
-        size = counts[2]
+        slow = step > 1 and worst > 0.5 * previous and counts[MEMBERS] == before
+        size = counts[IN_FACTOR]
         if since_refresh > 2:
-            counts[3] += 2 * (m + size) * size + 20 * m
-        price = size**3 // 3 + (0 if problem.family == GAUSSIAN else m * size * (size + 24) // 6)
-        if stalled or counts[1] == 0 or counts[3] > price or counts[0] > len(state.hessian):
-            _refresh(problem, state, lam, before)
+            counts[WASTED] += 2 * (m + size) * size + 20 * m
+        product_cost = 0 if problem.family == GAUSSIAN else m * size * (size + 24) // 6
+        stale = slow or step_size < 1.0 or counts[WASTED] > size**3 // 3 + product_cost
+        if stale or counts[IN_HESSIAN] == 0 or counts[MEMBERS] > len(state.hessian):
+            _refresh_hessian(problem, state, lam, before)
             since_refresh = 0
-        count = counts[0]
+        count = counts[MEMBERS]
         for a in range(count):
             j = members[a]
             l1[a], l2[a], point[a] = lam * problem.l1[j], lam * problem.l2[j], state.coefficients[j]
-            pull[a] = state.pull[j] - l2[a] * point[a]
+            score[a] = state.score[j] - l2[a] * point[a]
         if count > len(state.hessian):
             matrix_free(
-                problem.columns, members, count, state.curvature, state.residual, m, l2, l1, point
+                problem.columns, members, count, state.curvature, state.residual, l2, l1, point
             )
         else:
-            _extend(problem, state, lam)
-            counts[2] = active_set(
-                state.hessian,
-                state.ridge,
-                l1,
-                pull,
-                point,
-                count,
-                state.factor,
-                state.active,
-                counts[2],
-                0.5 * problem.tolerance,
+            _extend_hessian(problem, state, lam)
+            factor, active, size = state.factor, state.active, counts[IN_FACTOR]
+            counts[IN_FACTOR] = active_set(
+                state.hessian, state.ridge, l1, score, point, count, factor, active, size, tolerance
             )
         if step == 0 and len(guess):
-            _prefer(guess, state, l1, point)
-        length = _advance(problem, state, l1, l2, point)
+            _use_guess(guess, state, l1, point)
+        step_size = _line_search(problem, state, l1, l2, point)
         previous, since_refresh = worst, since_refresh + 1
     return False
 
 
 @kernel
-def _prefer(guess: Array, state: State, l1: Array, point: Array) -> None:
+def _use_guess(guess: Array, state: State, l1: Array, point: Array) -> None:
     """Replace `point` by `guess` if the two have the same signs, and are close."""
-    count, gap, length = state.counts[0], 0.0, 0.0
+    count, gap, distance = state.counts[MEMBERS], 0.0, 0.0
     for a in range(count):
         j = state.members[a]
         if l1[a] > 0.0 and np.sign(guess[j]) != np.sign(point[a]):
             return
         gap += (guess[j] - point[a]) ** 2
-        length += (state.coefficients[j] - point[a]) ** 2
-    if gap < 0.1 * length:
+        distance += (state.coefficients[j] - point[a]) ** 2
+    if gap < 0.1 * distance:
         for a in range(count):
             point[a] = guess[state.members[a]]
 
 
 @kernel
 def _screen(problem: Problem, state: State, lam: float, moved: bool) -> float:
-    """Update the gradients that matter, admit the worst outsiders and return the KKT residual."""
+    """Update the scores, add the worst violators to the working set; return the KKT residual."""
     p, m = problem.columns.shape
-    pull, members, count = state.pull, state.members, state.counts[0]
+    score, members, count = state.score, state.members, state.counts[MEMBERS]
     size = count
     for j in range(p):
-        if abs(pull[j]) > lam * problem.l1[j] and not state.is_member[j]:
+        if abs(score[j]) > lam * problem.l1[j] and not state.is_member[j]:
             members[size] = j
             size += 1
     skipped = 0 if moved else count
@@ -172,45 +168,45 @@ def _screen(problem: Problem, state: State, lam: float, moved: bool) -> float:
     for a in range(size):
         j = members[a]
         if a >= skipped:
-            pull[j] = values[a]
+            score[j] = values[a]
         value = state.coefficients[j]
-        values[a] = violation(pull[j] - lam * problem.l2[j] * value, value, lam * problem.l1[j])
+        values[a] = violation(score[j] - lam * problem.l2[j] * value, value, lam * problem.l1[j])
         if not values[a] < np.inf:
             return np.inf
         worst = max(worst, values[a])
         if a >= count:
             outside = max(outside, values[a])
     # Correlated terms all look violated until one of them enters, so admit a few at a time.
-    bar, room = problem.tolerance, 10 + count // 2
-    while outside > bar * 1.01:
+    cutoff, room = problem.tolerance, 10 + count // 2
+    while outside > cutoff * 1.01:
         above = 0
         for a in range(count, size):
-            above += values[a] > bar
+            above += values[a] > cutoff
         if above <= room:
             break
-        bar += 0.2 * (outside - bar)
+        cutoff += 0.2 * (outside - cutoff)
     for a in range(count, size):
         j = members[a]
-        if values[a] > (bar if lam * problem.l1[j] > 0.0 else problem.tolerance):
-            members[state.counts[0]], state.is_member[j] = j, 1
-            state.counts[0] += 1
+        if values[a] > (cutoff if lam * problem.l1[j] > 0.0 else problem.tolerance):
+            members[state.counts[MEMBERS]], state.is_member[j] = j, 1
+            state.counts[MEMBERS] += 1
     return worst
 
 
 @kernel
-def _refresh(problem: Problem, state: State, lam: float, settled: int) -> None:
-    """Release the zeros among the first `settled` members, and renew the Hessian."""
+def _refresh_hessian(problem: Problem, state: State, lam: float, settled: int) -> None:
+    """Drop the zeros among the first `settled` members, and recompute the Hessian."""
     counts, members, hessian = state.counts, state.members, state.hessian
-    kept = np.empty(counts[0], np.int64)
+    kept = np.empty(counts[MEMBERS], np.int64)
     count, known = integer(0), 0
-    for a in range(counts[0]):
+    for a in range(counts[MEMBERS]):
         j = members[a]
-        if a < settled and state.coefficients[j] == 0 and abs(state.pull[j]) < lam * problem.l1[j]:
+        if a < settled and state.coefficients[j] == 0 and abs(state.score[j]) < lam * problem.l1[j]:
             state.is_member[j] = 0
         else:
             members[count], kept[count], state.ridge[count] = j, a, lam * problem.l2[j]
             count += 1
-            known += a < counts[1]
+            known += a < counts[IN_HESSIAN]
     _curvatures(problem, state.predictor, state.curvature)
     if count > len(hessian):
         known = 0
@@ -221,15 +217,16 @@ def _refresh(problem: Problem, state: State, lam: float, settled: int) -> None:
     else:
         m, known = len(state.curvature), count
         cross_products(hessian, problem.columns, members, count, state.curvature, np.arange(m), m)
-    counts[0], counts[1], counts[2], counts[3] = count, known, 0, 0
+    counts[MEMBERS], counts[IN_HESSIAN] = count, known
+    counts[IN_FACTOR] = counts[WASTED] = 0
 
 
 @kernel
-def _extend(problem: Problem, state: State, lam: float) -> None:
+def _extend_hessian(problem: Problem, state: State, lam: float) -> None:
     """Give the new members their rows of the Hessian."""
     m, hessian = len(state.curvature), state.hessian
     weighted = np.empty(m)
-    for a in range(state.counts[1], state.counts[0]):
+    for a in range(state.counts[IN_HESSIAN], state.counts[MEMBERS]):
         j = state.members[a]
         for i in range(m):
             weighted[i] = state.curvature[i] * problem.columns[j, i]
@@ -237,47 +234,47 @@ def _extend(problem: Problem, state: State, lam: float) -> None:
         for b in range(a):
             hessian[b, a] = hessian[a, b]
         state.ridge[a] = lam * problem.l2[j]
-    state.counts[1] = state.counts[0]
+    state.counts[IN_HESSIAN] = state.counts[MEMBERS]
 
 
 @kernel
-def _advance(problem: Problem, state: State, l1: Array, l2: Array, point: Array) -> float:
-    """Step towards `point` as far as is sure to descend, and return the share of the way."""
-    m, count = len(state.residual), state.counts[0]
+def _line_search(problem: Problem, state: State, l1: Array, l2: Array, point: Array) -> float:
+    """Step towards `point`, halving until the objective is sure to fall; return the step size."""
+    m, count = len(state.residual), state.counts[MEMBERS]
     moving, moves = np.empty(count, np.int64), np.empty(count)
-    size, gain, ridge = integer(0), 0.0, 0.0
+    size, decrease, ridge = integer(0), 0.0, 0.0
     for a in range(count):
         j = state.members[a]
         old = state.coefficients[j]
         if point[a] != old:
             move = point[a] - old
             moving[size], moves[size] = j, move
-            gain += (state.pull[j] - l2[a] * old) * move - l1[a] * (abs(point[a]) - abs(old))
+            decrease += (state.score[j] - l2[a] * old) * move - l1[a] * (abs(point[a]) - abs(old))
             ridge += l2[a] * move**2
             size += 1
     change, predictor, residual = np.zeros(m), np.empty(m), np.empty(m)
     add_rows(change, moves, problem.columns, moving, size, m)
-    length = 1.0
+    step_size = 1.0
     for _ in range(80):
         for i in range(m):
-            predictor[i] = state.predictor[i] + length * change[i]
+            predictor[i] = state.predictor[i] + step_size * change[i]
         residuals(problem, predictor, residual)
-        # Since |ℓ‴| ≤ ℓ″, the change in slope bounds the rise in the loss, with no logarithms.
-        rise = 0.5 * length * ridge
+        # Since |ℓ‴| ≤ ℓ″ (Bach 2010), the change in slope bounds the loss without evaluating it.
+        rise = 0.5 * step_size * ridge
         for i in range(m):
-            share = min(0.5 + length * abs(change[i]) / 12.0, 1.0)
+            share = min(0.5 + step_size * abs(change[i]) / 12.0, 1.0)
             share = 0.5 if problem.family == GAUSSIAN else share
             rise += share * change[i] * (state.residual[i] - residual[i])
-        if rise <= 0.95 * gain or gain <= 0.0:
+        if rise <= 0.95 * decrease or decrease <= 0.0:
             break
-        length *= 0.5
+        step_size *= 0.5
     for a in range(size):
-        state.coefficients[moving[a]] += length * moves[a]
+        state.coefficients[moving[a]] += step_size * moves[a]
 
-    if count == len(state.pull):  # no term is left outside
+    if count == len(state.score):  # no term is left outside
         for i in range(m):
             state.residual[i], state.predictor[i] = residual[i], predictor[i]
-        return length
+        return step_size
 
     # The new residual is a multiple of the old plus a remainder, whose norm bounds how much
     # further any unit column's gradient can have moved.
@@ -291,6 +288,6 @@ def _advance(problem: Problem, state: State, l1: Array, l2: Array, point: Array)
         remainder += (residual[i] - ratio * state.residual[i]) ** 2 / problem.weights[i]
         state.residual[i], state.predictor[i] = residual[i], predictor[i]
     slack = math.sqrt(remainder)
-    for j in range(len(state.pull)):
-        state.pull[j] = abs(ratio * state.pull[j]) + slack
-    return length
+    for j in range(len(state.score)):
+        state.score[j] = abs(ratio * state.score[j]) + slack
+    return step_size

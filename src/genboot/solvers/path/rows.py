@@ -39,7 +39,7 @@ def row_paths(
 ) -> None:
     """Fill `out` (B, K, p) with each replicate's path along the descending `grid`.
 
-    `data` is the transposed design. A path stands still once `most` penalised terms have entered.
+    `data` is the transposed design. A path stops changing once `most` penalised terms have entered.
     """
     p, n = data.shape
     storage, rows = np.empty(p * n), np.empty(n, np.int64)
@@ -155,13 +155,13 @@ def _follow(
     entered = np.zeros(p, np.int64)
     stopped, solved = False, True
     fits, lambdas, run, no_guess = np.zeros((DEPTH, p)), np.zeros(DEPTH), integer(0), np.zeros(0)
-    # On wide data a long jump in λ lets in more terms than the rows can tell apart, so approach.
+    # On wide data a long jump in λ admits more terms than there are rows, so lower λ gradually.
     reached = 0.0
     if 2 * p > len(problem.response):
         minimise(problem, state, 1e150, no_guess)
         for j in range(p):
             if problem.l1[j] > 0.0:
-                reached = max(reached, abs(state.pull[j]) / problem.l1[j])
+                reached = max(reached, abs(state.score[j]) / problem.l1[j])
     for k in range(len(grid)):
         lam, low, high = grid[k], grid[k], grid[k - 1] if k > 0 else np.inf
         for j in range(p):
@@ -173,7 +173,7 @@ def _follow(
             reached = min(reached, lam)
             guess = forecast(fits, lambdas, run, lam)
             solved = minimise(problem, state, lam, guess) and (solved or attempt == 0)
-            if problem.family != GAUSSIAN:  # whose first step is exact
+            if problem.family != GAUSSIAN:  # least squares needs no warm start: one step is exact
                 run = remember(problem, state, lam, fits, lambdas, run)
             count = 0
             for j in range(p):

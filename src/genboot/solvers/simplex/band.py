@@ -1,4 +1,4 @@
-"""The optimum over a band of rows, while the other rows keep their sides.
+"""The optimum over a band of rows, while the other rows' residuals keep their signs.
 
 The simplex runs on the rows nearest the current fit, and the vertex it ends on is checked against
 the data, not against the tableau. The set of rows doubles until the check holds.
@@ -10,9 +10,9 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.simplex.passes import NEVER, add_scores, kernel, norm, subtract_fit, threshold
-from genboot.solvers.simplex.pivots import PARALLEL, Vertex, descend, excess, exchange, score
+from genboot.solvers.simplex.pivots import PARALLEL, Vertex, descend, descent_rate, exchange, score
 
-# Rounding allowed in a residual or a pull, as a share of the numbers that went into it.
+# Rounding allowed in a residual or a score, as a share of the numbers that went into it.
 _ROUNDING = 1e-14
 # Tableaus are padded to a multiple of this, so that vector loops have no slow tail.
 LANES = 32
@@ -24,10 +24,10 @@ class Band(NamedTuple):
 
     columns: Array  # (p, m)
     residuals: Array
-    inverse_curvature: Array  # (p, p), of the expected loss, per unit of weight in the band
-    spacing: float  # the distance within which one more row lies
+    inverse_hessian: Array  # (p, p), of the expected loss, per unit of weight in the band
+    spacing: float  # the mean gap between the sorted absolute residuals
     radius: float  # no other row is nearer
-    resolution: float  # residuals this small have no side
+    resolution: float  # residuals this small count as zero
     tau: float
 
 
@@ -38,7 +38,7 @@ class Scratch(NamedTuple):
     sides: Array
     scores: Array
     distances: Array
-    keys: Array  # the bits of `distances`
+    keys: Array  # `distances` viewed as integers
     members: Array  # the band's row behind each row of the tableau
     basis: Array  # the band's row behind each edge, or -1 for an axis
     storage: Array
@@ -46,7 +46,7 @@ class Scratch(NamedTuple):
 
 
 @kernel
-def _load(
+def _build_tableau(
     band: Band, weights: Array, step: Array, size: int, work: Scratch, vertex: Vertex
 ) -> Array:
     """Build the tableau of about `size` rows nearest the fit, and put the last basis back."""
@@ -75,7 +75,7 @@ def _load(
         tableau[k, k] = 1.0
         for i in range(p, count):
             tableau[k, i] = columns[k, np.uint64(members[i])]
-        vertex.basis[k], vertex.held[k], vertex.lengths[k] = k, 0.0, norm(tableau[k])
+        vertex.basis[k], vertex.basis_weights[k], vertex.lengths[k] = k, 0.0, norm(tableau[k])
     for i in range(width):
         inside = p <= i < count
         vertex.residuals[i] = residuals[members[i]] if inside else 0.0
@@ -88,45 +88,46 @@ def _load(
         for j in range(p):
             if vertex.basis[j] < p and abs(tableau[j, row]) >= largest:
                 k, largest = j, abs(tableau[j, row])
-        vertex.held[k] = weights[members[row]]
+        vertex.basis_weights[k] = weights[members[row]]
         exchange(tableau, vertex, k, row)
     return tableau
 
 
 @kernel
 def _is_optimal(
-    band: Band, tableau: Array, vertex: Vertex, work: Scratch, pull: Array, tolerance: float
+    band: Band, tableau: Array, vertex: Vertex, work: Scratch, total_score: Array, tolerance: float
 ) -> bool:
-    """Whether the basis rows can balance `pull`, each within the range of its score."""
-    p = len(pull)
-    unbalanced, balance = work.small[0], work.small[1]
+    """Check the subgradient condition: the basis rows' scores can cancel `total_score`."""
+    p = len(total_score)
+    remainder, dual = work.small[0], work.small[1]
     for k in range(p):
-        unbalanced[k], balance[k] = pull[k], 0.0
-    # The second pass corrects the first for the rounding that the tableau has gathered.
+        remainder[k], dual[k] = total_score[k], 0.0
+    # The second pass is iterative refinement, since the tableau accumulates rounding error.
     for _ in range(2):
         for k in range(p):
             for j in range(p):
-                balance[k] += tableau[k, j] * unbalanced[j]
+                dual[k] += tableau[k, j] * remainder[j]
         for j in range(p):
-            left = pull[j]
+            left = total_score[j]
             for k in range(p):
                 if work.basis[k] >= 0:
-                    left -= balance[k] * band.columns[j, work.basis[k]]
-            unbalanced[j] = left
-    size = norm(balance)
-    if not norm(unbalanced) <= 8.0 * (tolerance + _ROUNDING * size):
+                    left -= dual[k] * band.columns[j, work.basis[k]]
+            remainder[j] = left
+    size = norm(dual)
+    if not norm(remainder) <= 8.0 * (tolerance + _ROUNDING * size):
         return False
     for k in range(p):
-        if not excess(balance[k], vertex.held[k], band.tau) <= 2.0 * tolerance * vertex.lengths[k]:
+        limit = 2.0 * tolerance * vertex.lengths[k]
+        if not descent_rate(dual[k], vertex.basis_weights[k], band.tau) <= limit:
             return False
     return True
 
 
 @kernel
-def _axes_are_open(
+def _axes_are_undetermined(
     columns: Array, weights: Array, tableau: Array, direction: Array, work: Scratch
 ) -> bool:
-    """Mix the edges that still free an axis into `direction`; is every row parallel to it?"""
+    """Combine the axes still in the basis into `direction`; check that no row moves along it."""
     p, m = columns.shape
     for j in range(p):
         direction[j] = 0.0
@@ -150,7 +151,7 @@ def _axes_are_open(
 def optimise(
     band: Band,
     weights: Array,
-    outside: Array,
+    outside_score: Array,
     jitter: Array,
     step: Array,
     undetermined: Array,
@@ -161,7 +162,7 @@ def optimise(
     columns, tau = band.columns, band.tau
     residuals, sides, scores, basis = work.residuals, work.sides, work.scores, work.basis
     p, m = columns.shape
-    pull = work.small[2]
+    total_score = work.small[2]
     for k in range(p):
         basis[k] = -1
     for i in range(m):
@@ -172,23 +173,23 @@ def optimise(
         subtract_fit(columns, step, band.residuals, residuals)
         # Only an ill-conditioned basis needs more than a few rounds, and it has more rounding.
         rounding = _ROUNDING * 2.0 ** min(attempt, 14)
-        blur = band.resolution + rounding * norm(step) if attempt else 0.0
+        zero = band.resolution + rounding * norm(step) if attempt else 0.0
         wrong, squares = 0, 0.0
         for i in range(m):
             side = sides[i]
-            crossed = (side * residuals[i] < 0.0) & (abs(residuals[i]) > blur)
+            crossed = (side * residuals[i] < 0.0) & (abs(residuals[i]) > zero)
             side = -side if crossed else side
             sides[i], scores[i] = side, score(side, tau)
             wrong += crossed
             squares += side * side
-        add_scores(columns, scores, outside, pull)
-        tolerance = rounding * (np.sqrt(squares) + norm(pull))
+        add_scores(columns, scores, outside_score, total_score)
+        tolerance = rounding * (np.sqrt(squares) + norm(total_score))
 
         if settled and wrong == 0:
             for k in range(p):
-                settled &= basis[k] < 0 or abs(residuals[basis[k]]) <= blur
-            settled &= _axes_are_open(columns, weights, tableau, undetermined, work)
-            if settled and _is_optimal(band, tableau, vertex, work, pull, tolerance):
+                settled &= basis[k] < 0 or abs(residuals[basis[k]]) <= zero
+            settled &= _axes_are_undetermined(columns, weights, tableau, undetermined, work)
+            if settled and _is_optimal(band, tableau, vertex, work, total_score, tolerance):
                 for k in range(p):
                     if basis[k] >= 0:
                         gap = residuals[basis[k]] - jitter[basis[k]]
@@ -197,8 +198,8 @@ def optimise(
                 return True
 
         for k in range(p):
-            vertex.pulls[k] = pull[k]
-        tableau = _load(band, weights, step, size, work, vertex)
+            vertex.edge_scores[k] = total_score[k]
+        tableau = _build_tableau(band, weights, step, size, work, vertex)
         settled = descend(tableau, vertex, tau, tolerance)
         if not settled and size >= m and band.radius < np.inf:
             return False

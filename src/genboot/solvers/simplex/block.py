@@ -11,21 +11,23 @@ _MOMENTUM = 0.3
 
 
 @kernel
-def _approach(band: Band, weights: Array, outside: Array, step: Array, work: Scratch) -> None:
+def _warm_start(
+    band: Band, weights: Array, outside_score: Array, step: Array, work: Scratch
+) -> None:
     """Move `step` towards the optimum, by preconditioned descent on a smoothed loss."""
     columns, residuals, scores, tau = band.columns, work.residuals, work.scores, band.tau
     p, m = columns.shape
-    trial, velocity, pull, zero = work.small[0], work.small[1], work.small[2], work.small[3]
+    trial, velocity, total_score, zero = work.small[0], work.small[1], work.small[2], work.small[3]
     total = 0.0
     for i in range(m):
         total += weights[i]
     for k in range(p):
         trial[k], velocity[k], zero[k] = step[k], 0.0, 0.0
-    sweeps = min(3 + p // 12, 16)  # past this, a sweep costs more than the pivots that it saves
-    best, rate = np.inf, 1.0 / total
-    for sweep in range(sweeps + 1):
+    n_steps = min(3 + p // 12, 16)  # past this, a step costs more than the pivots that it saves
+    best, step_size = np.inf, 1.0 / total
+    for iteration in range(n_steps + 1):
         subtract_fit(columns, trial, band.residuals, residuals)
-        sharpness = 0.5 / (band.spacing * (1.5 * p + 0.2 * m * 0.5**sweep))
+        sharpness = 0.5 / (band.spacing * (1.5 * p + 0.2 * m * 0.5**iteration))
         loss = 0.0
         for i in range(m):
             residual = residuals[i]
@@ -36,22 +38,22 @@ def _approach(band: Band, weights: Array, outside: Array, step: Array, work: Scr
             )
             scores[i] = weights[i] * (tau - min(max(0.5 - sharpness * residual, 0.0), 1.0))
         for k in range(p):
-            loss -= outside[k] * trial[k]
+            loss -= outside_score[k] * trial[k]
         if loss < best:
             best = loss
             for k in range(p):
                 step[k] = trial[k]
         else:
-            rate *= 0.5
+            step_size *= 0.5
             for k in range(p):
                 velocity[k] = 0.0
-        if sweep == sweeps:
+        if iteration == n_steps:
             break
-        add_scores(columns, scores, outside, pull)
+        add_scores(columns, scores, outside_score, total_score)
         for k in range(p):
-            pull[k] *= rate
-            velocity[k] *= _MOMENTUM if sweep > 1 else 0.0
-        add_scores(band.inverse_curvature, pull, velocity, velocity)
+            total_score[k] *= step_size
+            velocity[k] *= _MOMENTUM if iteration > 1 else 0.0
+        add_scores(band.inverse_hessian, total_score, velocity, velocity)
         for k in range(p):
             trial[k] += velocity[k]
 
@@ -60,7 +62,7 @@ def _approach(band: Band, weights: Array, outside: Array, step: Array, work: Scr
 def refit_band(
     band: Band,
     weights: Array,
-    outside: Array,
+    outside_score: Array,
     jitter: Array,
     steps: Array,
     undetermined: Array,
@@ -70,46 +72,28 @@ def refit_band(
 
     Args:
         band: The rows that may change sides.
-        weights: (B, m), theirs.
-        outside: (B, p), the summed scores of the other rows.
+        weights: (B, m), the weights of those rows.
+        outside_score: (B, p), the summed scores of the other rows.
         jitter: (m,), what was added to the residuals to break ties. It is taken off at the end.
         steps: (B, p), the starting moves from the band's fit, overwritten with the optimal ones.
-        undetermined: (B, p), set to a generic direction that the band leaves open, or to zero.
+        undetermined: (B, p), set to a generic direction that is undetermined, or to zero.
         solved: (B,), set to whether an optimum was found.
     """
     p, m = band.columns.shape
     width = m + p + LANES
-    floats = np.empty((9, width))
-    work = Scratch(
-        floats[0],
-        floats[1],
-        floats[2],
-        floats[3],
-        floats[3].view(np.int64),
-        np.empty(width, np.int64),
-        np.empty(p, np.int64),
-        np.empty(p * width),
-        np.empty((4, p)),
-    )
-    by_edge = np.empty((3, p))
+    rows, edges = np.empty((9, width)), np.empty((3, p))
+    keys, members = rows.view(np.int64), np.empty(width, np.int64)
+    basis, storage, small = np.empty((2, p), np.int64), np.empty(p * width), np.empty((4, p))
+    work = Scratch(rows[0], rows[1], rows[2], rows[3], keys[3], members, basis[0], storage, small)
     vertex = Vertex(
-        floats[4],
-        floats[5],
-        np.empty(p, np.int64),
-        by_edge[0],
-        by_edge[1],
-        by_edge[2],
-        floats[6],
-        floats[7],
-        floats[7].view(np.int64),
-        floats[8],
+        rows[4], rows[5], basis[1], edges[0], edges[1], edges[2], rows[6], rows[7], keys[7], rows[8]
     )
     for b in range(len(weights)):
         if m > 12 * p + 32:
-            _approach(band, weights[b], outside[b], steps[b], work)
+            _warm_start(band, weights[b], outside_score[b], steps[b], work)
         # A fit that has moved this far is almost sure to have crossed rows outside the band.
         solved[b] = norm(steps[b]) * min(1.0, 2.5 / np.sqrt(p)) <= band.radius and optimise(
-            band, weights[b], outside[b], jitter, steps[b], undetermined[b], work, vertex
+            band, weights[b], outside_score[b], jitter, steps[b], undetermined[b], work, vertex
         )
 
 
@@ -123,16 +107,16 @@ def confirm(
     undetermined: Array,
     solved: Array,
 ) -> None:
-    """Clear `solved` where a row outside the band changed sides or settles an open direction.
+    """Clear `solved` where a row outside the band changed sign or determines a free direction.
 
     `farther` lists those rows, nearest first. `residuals` and `weights` cover all rows.
     """
     p = design.shape[1]
     for b in range(len(weights)):
         least = 10.0 * PARALLEL * norm(undetermined[b])
-        reach = np.inf if least > 0.0 else norm(steps[b])
+        radius = np.inf if least > 0.0 else norm(steps[b])
         for i in farther:
-            if not solved[b] or abs(residuals[i]) > reach:
+            if not solved[b] or abs(residuals[i]) > radius:
                 break
             if weights[b, i] > 0.0:
                 moved = speed = 0.0

@@ -8,7 +8,7 @@ from genboot.kernels import cached_kernel
 # Sums may be reordered, but infinities keep their meaning.
 kernel = cached_kernel(error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
-# Non-negative floats sort as their bits do, and integer minima vectorise where float ones do not.
+# Infinity as an integer. Non-negative floats sort as their bits do, and integer minima vectorise.
 NEVER = int(np.array(np.inf).view(np.int64))
 
 

@@ -1,6 +1,6 @@
 """Keeping NumPy's linear algebra to one thread during a job.
 
-Our own threads fill the cores. OpenBLAS's would spin beside them once woken, and on a busy machine
+Our own threads already use every core. OpenBLAS's threads compete with them, and on a busy machine
 they make a fit of 300 terms fifteen times slower.
 """
 
@@ -24,7 +24,7 @@ def _controller() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is process-wide, so the last user lifts it."""
+    """Limit BLAS to one thread. The limit is process-wide, so the last caller to leave lifts it."""
     global _users, _limit
     with _lock:
         if not _users:

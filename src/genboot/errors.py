@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-_OURS = (str(Path(__file__).parent), contextlib.__file__)  # the latter wraps public functions
+_OURS = (str(Path(__file__).parent), contextlib.__file__)  # contextlib wraps public functions
 _silent = ContextVar("silent", default=False)
 
 
 class GenbootError(ValueError):
-    """Base of every refusal. The message names the cause and, where there is one, the remedy."""
+    """Base of every refusal. The message names the cause and ends with the remedy."""
 
 
 class GenbootWarning(UserWarning):

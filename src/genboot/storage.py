@@ -11,6 +11,7 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 
 FORMAT_VERSION = 2
+_REMEDY = "Use an intact file that genboot saved, or run the job and save it again."
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
@@ -26,7 +27,9 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
-        raise GenbootError(f"Cannot write {path}: {error.strerror}.") from error
+        raise GenbootError(
+            f"Cannot write {path}: {error.strerror}. Check the folder, or choose another path."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -58,12 +61,16 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array]
             _check_version(path, metadata.get("genboot_format", ""))
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
-        raise GenbootError(f"Cannot read {path}: {error}.") from error
+        raise GenbootError(
+            f"Cannot read {path}: {error}. Check the path and its permissions."
+        ) from error
     except safetensors.SafetensorError as error:
-        raise GenbootError(f"{path} is truncated, damaged or not a genboot file.") from error
+        raise GenbootError(
+            f"{path} is truncated, damaged or not a genboot file. {_REMEDY}"
+        ) from error
     text = metadata.get("description", "")
     if metadata.get("checksum") != _checksum(text, arrays):
-        raise GenbootError(f"{path} is damaged: its contents do not match its checksum.")
+        raise GenbootError(f"{path} is damaged: its contents do not match its checksum. {_REMEDY}")
     return json.loads(text), arrays
 
 
@@ -80,7 +87,7 @@ def within(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
 
 def _check_version(path: str | os.PathLike[str], version: str) -> None:
     if not version.isdecimal():
-        raise GenbootError(f"{path} is not a genboot file.")
+        raise GenbootError(f"{path} is not a genboot file. {_REMEDY}")
     if int(version) > FORMAT_VERSION:
         raise GenbootError(
             f"{path} has the newer format {version}, and this release reads up to "

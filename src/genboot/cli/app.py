@@ -19,11 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-add_command(app, bootstrap)
-add_command(app, cv)
-add_command(app, quantiles)
-add_command(app, stability)
-add_command(app, train)
+for command in (bootstrap, cv, quantiles, stability, train):
+    add_command(app, command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""Turns a function into a command: shared option groups in; warnings and refusals out."""
+"""Turns a function into a command that has shared options and prints warnings and errors."""
 
 import dataclasses
 import inspect
@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 from genboot.cli import mend_cache
 from genboot.errors import GenbootError, GenbootWarning
 
-# The library's messages name its keywords.
+# The library's messages name Python keywords, which the command replaces with its options.
 _OPTION_OF_KEYWORD = {
     "n_resamples": "--resamples",
     "n_inner": "--inner",
@@ -57,7 +57,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
                 function(**given)
         except (GenbootError, OSError, MemoryError) as error:
             if isinstance(error, BrokenPipeError):
-                raise  # The reader has seen enough, as with `| head`; typer ends quietly.
+                raise  # The pipe was closed, as by `| head`, and typer exits quietly.
             print(f"Error: {_explained(error)}", file=sys.stderr)
             raise typer.Exit(1) from None
 
@@ -73,13 +73,13 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
 
 
 def in_command_terms(message: str) -> str:
-    """Respell the library's keywords in a message as the command's options."""
+    """Replace the library's keywords in a message with the command's options."""
     message = _KEYWORD.sub(lambda keyword: _OPTION_OF_KEYWORD[keyword[1]], message)
     return _SETTING.sub(lambda given: f"--{given[1].lstrip('-')} {given[2] or ''}", message)
 
 
 class _SectionedCommand(TyperCommand):
-    """Help in sections, which typer offers only through rich, whose import is slow."""
+    """Print help in sections. Typer does that only through rich, which is slow to import."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}

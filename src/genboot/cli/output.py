@@ -45,13 +45,12 @@ class OutputOptions:
     report: Annotated[
         Path | None, option("Save one self-contained page of everything.", "FILE.html", "Output")
     ] = None
-
     save: Annotated[
         Path | None, option("Save the result itself, which genboot.load opens.", "FILE", "Output")
     ] = None
 
     def __post_init__(self) -> None:
-        # The suffixes also keep a slip of the hand from overwriting the data.
+        # The suffixes also stop a mistyped name from overwriting the data file.
         for name, path, suffixes in (
             ("--plot", self.plot, _IMAGE_SUFFIXES),
             ("--report", self.report, (".html", ".htm")),
@@ -69,9 +68,9 @@ class OutputOptions:
 
         Args:
             result: Has `audit`, `save` and, if one made it, `generator`.
-            summary: The result's.
+            summary: The result's summary.
             plots: Functions that draw its figures, by caption. The first is the one for --plot.
-            seed: The job's.
+            seed: The job's seed.
         """
         from genboot.report.formats import as_csv, as_json
         from genboot.report.text import printable
@@ -88,7 +87,7 @@ class OutputOptions:
             text = as_json(summary, seed=seed, audit=audit, warnings=warned)
         elif self.format == "csv":
             text = as_csv(summary)
-            # A table of figures has no room for notes, but their reader still needs them.
+            # CSV has no place for notes, so they go to standard error.
             for note in summary.notes:
                 if not any(note in warning for warning in warned):
                     print(f"Note: {printable(note)}", file=sys.stderr)
@@ -96,7 +95,7 @@ class OutputOptions:
             text = f"{summary}\n"
         try:
             print(text, end="", flush=True)
-        finally:  # even if the reader, such as `head`, has gone
+        finally:  # write the files even if the pipe was closed, as by `| head`
             if self.plot is not None or self.report is not None:
                 self._draw(summary, plots, getattr(result, "generator", None))
 
@@ -111,7 +110,7 @@ class OutputOptions:
         with rc_context({"font.family": [*rcParams["font.family"], *fonts]}):
             if self.plot is not None:
                 if not plots:
-                    raise GenbootError("This result has nothing to plot.")
+                    raise GenbootError("This result has nothing to plot. Leave out --plot.")
                 image = io.BytesIO()
                 next(iter(plots.values()))().savefig(image, format=self.plot.suffix[1:], dpi=200)
                 write_atomically(self.plot, image.getvalue())
@@ -160,8 +159,12 @@ def _require_replaceable(path: Path) -> None:
 
 
 def _require_writable(path: Path) -> None:
-    """Refuse before the work is done, rather than after."""
+    """Refuse a path that cannot be written, before any work is done."""
     if not path.parent.is_dir():
-        raise GenbootError(f"Cannot write {path}: there is no folder {path.parent}.")
+        raise GenbootError(
+            f"Cannot write {path}: there is no folder {path.parent}. Create it first."
+        )
     if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise GenbootError(f"Cannot write {path}: it is a folder, or its folder is read-only.")
+        raise GenbootError(
+            f"Cannot write {path}: it is a folder, or its folder is read-only. Choose another path."
+        )

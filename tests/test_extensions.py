@@ -112,11 +112,15 @@ def test_a_new_link_takes_a_penalty(penalty, l1_ratio):
     assert (np.abs(boot.draws - fits) <= 1e-3 * fits.std(axis=0)).all()
     assert (fits == 0).any() == (penalty == "lasso")
 
-    cv, ones = gb.cross_validate(model, [0.3, 0.03, 0.003], 4, rng=0), np.ones(200)
+    folds, ones, errors = np.arange(200) % 2, np.ones(200), 0
+    cv = gb.cross_validate(model, [0.3, 0.03, 0.003], folds)
+    for held in (folds == 0, folds == 1):
+        peer = sm.Probit(y[held], model.design()[held])
+        errors -= np.array([peer.loglike(fit) for fit in gb.solve(model, ~held, cv.lambdas)])
+    assert_allclose(cv.mean, errors / 100, rtol=1e-6)
     for lam, theta in zip(cv.lambdas, cv.path, strict=True):
         gradient = probit_gradient(model, theta, ones)
         assert_kkt(gradient, theta, spreads(model, ones), lam, l1_ratio, 1e-6)
-    assert cv.lambda_min < 0.3
 
 
 def test_a_subclass_of_least_squares_is_not_taken_for_it():
@@ -189,7 +193,7 @@ def test_a_penalty_in_numpy_is_refused_with_the_remedy():
         def prox(self, theta, step):
             return np.maximum(theta, 0)
 
-    with pytest.raises(gb.GenbootError, match="jax.numpy"):
+    with pytest.raises(gb.GenbootError, match=r"jax\.numpy"):
         gb.solve(gb.Model.from_arrays(*regression(), penalty=Plain(), lam=1))
 
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import lars_path
 
 import genboot as gb
 from genboot.procedures.cross_validation.folds import weighted_copies
-from genboot.procedures.cross_validation.stability import _Halves
+from genboot.procedures.cross_validation.stability import _halves
 
 
 def planted(seed, n=150, p=200, family="gaussian", signal=1.0, **options):
@@ -25,7 +25,7 @@ def test_frequencies_are_those_of_the_first_terms_that_lars_enters():
     assert result.q == 5
     counts = np.zeros(60)
     for pair in range(6):
-        halves = _Halves(model.units, weighted_copies(model), 1)(pair).training(range(2)) > 0
+        halves = _halves(model.units, weighted_copies(model), 1, pair).training(range(2)) > 0
         assert (halves[0] != halves[1]).all()
         assert sorted(halves[0].reshape(30, 3).sum(axis=1)) == [0] * 15 + [3] * 15
         for rows in halves:

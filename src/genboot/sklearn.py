@@ -22,7 +22,7 @@ from genboot.penalties import ElasticNet
 from genboot.procedures.bootstrap.run import bootstrap
 from genboot.procedures.cross_validation.result import RULES
 from genboot.procedures.cross_validation.run import cross_validate
-from genboot.solvers.parallel import split
+from genboot.solvers import split
 
 __all__ = ["PenalisedClassifier", "PenalisedRegressor"]
 

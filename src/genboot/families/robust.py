@@ -82,7 +82,7 @@ class Huber(LinearFamily):
         return xp.where(size <= eta, residual**2 / 2, eta * (size - eta / 2))
 
     def rough_mean(self, y: Array) -> Array:
-        """Wild responses are pulled in, or the first fit would start far from any of the others."""
+        """Wild responses are clipped, or the first fit would start far from any of the others."""
         middle = np.median(y)
         reach = 20 * np.median(np.abs(y - middle))
         return np.clip(y, middle - reach, middle + reach)

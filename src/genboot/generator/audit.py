@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 
 @dataclass(frozen=True)

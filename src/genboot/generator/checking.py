@@ -10,11 +10,8 @@ from genboot.generator.audit import Audit, Comparison
 from genboot.generator.choose import NoGenerator
 from genboot.generator.networks import Network, NetworkSolver
 from genboot.generator.problem import Task, TrainingProblem
-from genboot.solvers.exact import OUTER_TOLERANCE
-from genboot.solvers.interface import Solutions
-from genboot.solvers.parallel import block_size, run_blocks, split
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Stream
+from genboot.solvers import OUTER_TOLERANCE, Solutions, block_size, run_blocks, split
+from genboot.weights import Plan, Stream
 from genboot.xla import Resident
 
 CURVE_LIMIT = 0.005

@@ -4,8 +4,8 @@ from importlib import import_module
 
 from genboot.errors import GenbootError
 from genboot.generator.problem import TrainingProblem
-from genboot.solvers.exact import ExactSolver
-from genboot.weights.plan import Plan
+from genboot.solvers import ExactSolver
+from genboot.weights import Plan
 
 _PROBLEMS = (
     ("quantile", "QuantileProblem"),

@@ -6,7 +6,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 
 @dataclass(frozen=True)

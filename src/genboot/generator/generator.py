@@ -21,11 +21,9 @@ from genboot.limits import require_count
 from genboot.model.model import Model
 from genboot.report.summary import Summary
 from genboot.result import Packed, Result
-from genboot.solvers.exact import ExactSolver
+from genboot.solvers import ExactSolver
 from genboot.solvers.solve import broadcast_solves
-from genboot.weights.grid import Grid
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Stream, random_stream
+from genboot.weights import Grid, Plan, Stream, random_stream
 from genboot.xla import Resident, in_background
 
 if TYPE_CHECKING:

@@ -16,12 +16,10 @@ from genboot.arrays import Array
 from genboot.generator.problem import TrainingProblem
 from genboot.generator.smooth import ScoreSteps
 from genboot.generator.steps import initial_steps
-from genboot.solvers.exact import ExactSolver
+from genboot.solvers import ExactSolver
 from genboot.solvers.smooth.derivatives import RowDerivatives
 from genboot.solvers.smooth.solver import SmoothSolver
-from genboot.weights.grid import Point
-from genboot.weights.plan import Plan
-from genboot.weights.units import Units
+from genboot.weights import Plan, Point, Units
 from genboot.xla import cast, in_blocks, pytree
 
 _ONE_AT_A_TIME = Lock()

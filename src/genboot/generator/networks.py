@@ -10,9 +10,8 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.generator.problem import Task, TrainingProblem
 from genboot.limits import require_room
-from genboot.solvers.interface import Solutions
-from genboot.solvers.parallel import block_size
-from genboot.weights.grid import Grid
+from genboot.solvers import Solutions, block_size
+from genboot.weights import Grid
 from genboot.xla import Resident, cast, compiled, in_blocks, pytree
 
 ARCHITECTURES = ("anchored", "wm-mlp", "mlp")

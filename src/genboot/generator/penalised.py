@@ -11,10 +11,9 @@ from genboot.errors import GenbootError
 from genboot.generator.audit import Audit, Comparison, measure
 from genboot.generator.lasso import ANCHOR_STEP, LassoTask, anchor_at, initial_blocks
 from genboot.generator.problem import TrainingProblem
-from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver
+from genboot.solvers import OUTER_TOLERANCE, ExactSolver
 from genboot.solvers.penalised import PenalisedSolver
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
+from genboot.weights import Grid, Plan, Point
 from genboot.xla import cast
 
 _ANCHORS = 65

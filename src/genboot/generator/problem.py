@@ -8,9 +8,8 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.generator.audit import SMOOTH_LIMITS, Audit, Comparison, Limits, measure
 from genboot.generator.domain import Domain
-from genboot.solvers.exact import ExactSolver
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
+from genboot.solvers import ExactSolver
+from genboot.weights import Grid, Plan, Point
 
 
 class Task(Protocol):

@@ -13,10 +13,9 @@ from genboot.arrays import Array
 from genboot.generator.audit import QUANTILE_LIMITS
 from genboot.generator.problem import TrainingProblem
 from genboot.generator.smooth import Knots
-from genboot.solvers.exact import ExactSolver
+from genboot.solvers import ExactSolver
 from genboot.solvers.quantile import QuantileSolver
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
+from genboot.weights import Grid, Plan, Point
 from genboot.xla import cast, pytree
 
 _KNOTS = 33

@@ -11,12 +11,11 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.generator.problem import TrainingProblem
 from genboot.generator.steps import initial_steps, take_steps
-from genboot.solvers.exact import ExactSolver
+from genboot.solvers import ExactSolver
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.solver import SmoothSolver
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
+from genboot.weights import Grid, Plan, Point
 from genboot.xla import cast, pytree
 
 _KNOTS = 17

@@ -12,7 +12,7 @@ from genboot.generator.checking import Check
 from genboot.generator.networks import Network
 from genboot.generator.problem import Task, TrainingProblem
 from genboot.report.progress import progress_bar
-from genboot.weights.sampler import Stream, random_stream
+from genboot.weights import Stream, random_stream
 from genboot.xla import Resident, compiled, settings
 
 _POSITIONS_A_STEP = 4

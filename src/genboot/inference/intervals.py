@@ -20,6 +20,7 @@ class Interval:
     """A kind of interval. Most are two one-sided limits."""
 
     needs_inner = False
+    needs_acceleration = False
     has_tails = False  # whether it has limits at levels more extreme than the draws resolve
     among_draws = False  # whether its limits are quantiles of the draws, so any scale will do
 
@@ -93,6 +94,7 @@ class BCa(Interval):
     `z₀ = Φ⁻¹(share of θ* below θ̂)` and a is the acceleration.
     """
 
+    needs_acceleration = True
     among_draws = True
 
     @cached_property

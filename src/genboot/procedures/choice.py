@@ -8,8 +8,8 @@ from genboot.generator.choose import NoGenerator, training_problem
 from genboot.limits import require_choice
 from genboot.procedures.runner import Runner
 from genboot.procedures.subgroups import automatic_counts, automatic_groups, requested_groups
-from genboot.solvers.exact import ExactSolver
-from genboot.weights.plan import Plan
+from genboot.solvers import ExactSolver
+from genboot.weights import Plan
 
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator

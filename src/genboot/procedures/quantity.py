@@ -11,9 +11,8 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError, silenced, warn
 from genboot.model.given_weights import handing_over
-from genboot.solvers.exact import Fit, generic_vectors
-from genboot.solvers.failures import reported, scale_of
-from genboot.solvers.interface import Solutions, Status
+from genboot.solvers import Fit, Solutions, Status, generic_vectors, reported
+from genboot.solvers.failures import scale_of
 
 _SUMMARIES = {"mean", "average", "median", "std", "stdev", "var", "variance", "ptp", "fmean"}
 

@@ -8,31 +8,21 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.generator.audit import Audit
-from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver
-from genboot.solvers.interface import Solutions, Solver
-from genboot.solvers.parallel import block_size, run_blocks, split
-from genboot.weights.grid import Grid
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Sampler
-from genboot.weights.units import Units
+from genboot.solvers import (
+    OUTER_TOLERANCE,
+    ExactSolver,
+    Solutions,
+    Solver,
+    block_size,
+    run_blocks,
+    split,
+)
+from genboot.weights import Plan
 
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator
 
 _EXTREMES = 32
-
-
-@dataclass(frozen=True)
-class UnitSolver:
-    """A solver fixed to a grid, which takes weights as a sampler draws them."""
-
-    solver: Solver
-    grid: Grid
-    units: Units | None  # None if the solver reads the units' weights as they are
-
-    def __call__(self, weights: Array, start: Array | None = None) -> Solutions:
-        rows = weights if self.units is None else self.units.expand(weights)
-        return self.solver.solve(rows, self.grid, start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,17 +66,24 @@ class Runner:
     def stream(
         self, job: Callable[[Any], Any], blocks: Sequence[Any], n_fits: float, label: str
     ) -> Iterator[Any]:
-        """Yield `job(block)` in order. Each solves about `n_fits` weight vectors, and reduces."""
+        """Yield `job(block)` in order. Each solves about `n_fits` weight vectors, and reduces.
+
+        A job is sent to workers with all that it refers to, which must not include the runner.
+        """
         return run_blocks(job, blocks, n_fits * self.fit_cost, self.n_jobs, self.progress, label)
 
-    def solver(self, tolerance: float = OUTER_TOLERANCE) -> UnitSolver:
+    def solver(self, tolerance: float = OUTER_TOLERANCE) -> Solver:
         """The chosen solver, light enough to send to workers."""
-        sampler, grid = self.plan.sampler, self.plan.grid
         if self.generator is None:
-            solver = self.exact.for_resampling(sampler, grid, tolerance)
-            return UnitSolver(solver, grid, sampler.units)
-        units = None if self.generator.problem.takes_groups else sampler.units
-        return UnitSolver(self.generator.solver(grid), grid, units)
+            return self.exact.for_resampling(self.plan.sampler, self.plan.grid, tolerance)
+        return self.generator.solver(self.plan.grid)
+
+    def refit(self, tolerance: float = OUTER_TOLERANCE) -> Callable[..., Solutions]:
+        """Maps weights as the sampler draws them, and any starts, to the fits over the grid."""
+        solver, grid, units = self.solver(tolerance), self.plan.grid, self.plan.sampler.units
+        if self.generator and self.generator.problem.takes_groups:
+            return lambda weights, starts: solver.solve(weights, grid, starts)
+        return lambda weights, starts: solver.solve(units.expand(weights), grid, starts)
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the solver."""
@@ -114,19 +111,11 @@ class Runner:
         return runner, runner._solve(indices)
 
     def _solve(self, indices: Any, starts: Array | None = None) -> Solutions:
-        job = _OuterJob(self.plan.sampler, self.solver(), indices, starts)
+        sampler, refit = self.plan.sampler, self.refit()
+
+        def job(places: range) -> Solutions:
+            block = np.s_[places.start : places.stop]
+            return refit(sampler.outer(indices[block]), None if starts is None else starts[block])
+
         blocks = split(range(len(indices)), self.block)
         return Solutions.stacked(list(self.stream(job, blocks, self.block, "Resampling")))
-
-
-@dataclass(frozen=True)
-class _OuterJob:
-    sampler: Sampler
-    solver: UnitSolver
-    indices: range | Array
-    starts: Array | None
-
-    def __call__(self, places: range) -> Solutions:
-        block = np.s_[places.start : places.stop]
-        starts = None if self.starts is None else self.starts[block]
-        return self.solver(self.sampler.outer(self.indices[block]), starts)

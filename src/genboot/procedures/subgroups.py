@@ -4,9 +4,8 @@ from typing import Any
 
 from genboot.errors import GenbootError, warn
 from genboot.limits import require_count
-from genboot.solvers.exact import ExactSolver
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Stream, random_stream
+from genboot.solvers import ExactSolver
+from genboot.weights import Plan, Stream, random_stream
 from genboot.weights.subgroups import Subgroups, make_subgroups
 
 _LEAST_ROWS_A_GROUP = 16

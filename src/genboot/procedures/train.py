@@ -16,10 +16,8 @@ from genboot.model.model import Model
 from genboot.procedures.cross_validation.folds import read_folds
 from genboot.procedures.cross_validation.held_out import with_folds
 from genboot.procedures.subgroups import automatic_groups, requested_groups
-from genboot.solvers.choose import exact_solver
-from genboot.weights.grid import Grid
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import as_seed
+from genboot.solvers import exact_solver
+from genboot.weights import Grid, Plan, as_seed
 
 
 @one_blas_thread()

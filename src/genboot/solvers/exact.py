@@ -19,10 +19,7 @@ from genboot.solvers.extremes import ByExtremeRows, ExtremeRows
 from genboot.solvers.fragility import fragile_directions
 from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.one_unit import decided_directions
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Sampler
-from genboot.weights.units import Units
+from genboot.weights import Grid, Plan, Point, Sampler, Units
 
 OUTER_TOLERANCE = 1e-3  # in standard errors
 INNER_TOLERANCE = 1e-2

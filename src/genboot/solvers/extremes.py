@@ -14,7 +14,7 @@ from genboot.design.rank import extreme_rows
 from genboot.errors import GenbootError
 from genboot.model.model import Model
 from genboot.solvers.interface import Solutions, Solver
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 _LEAST_SHARE = 1e-3  # of the full data's information, in any direction
 _KEPT_SOLVERS = 8

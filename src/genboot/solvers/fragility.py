@@ -12,7 +12,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.design.products import Gram
 from genboot.solvers.matrices import exceeds, flat_projections, inverse_root
-from genboot.weights.units import Units
+from genboot.weights import Units
 
 _TRIALS = 64
 

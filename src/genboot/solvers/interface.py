@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 
 class Status(IntEnum):

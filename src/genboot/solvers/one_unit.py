@@ -7,7 +7,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.rank import centred_within, tempered_weights, triangular_factor
-from genboot.weights.units import Units
+from genboot.weights import Units
 
 _ALONE = 1 - 1e-8  # a unit's share of the information in a direction
 

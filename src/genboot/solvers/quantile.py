@@ -12,8 +12,7 @@ from genboot.families import Quantile
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
-from genboot.weights.grid import Grid, Point
-from genboot.weights.sampler import Sampler
+from genboot.weights import Grid, Point, Sampler
 
 if TYPE_CHECKING:
     from genboot.solvers.simplex import Expansion, SimplexSolver

@@ -12,7 +12,7 @@ from genboot.limits import require_room
 from genboot.model.model import Model
 from genboot.solvers.choose import exact_solver
 from genboot.solvers.failures import reported_coefficients
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 
 @one_blas_thread()

@@ -272,7 +272,7 @@ class Draws(Result):
             self._inner(f"A {kind} interval")
         if not interval.among_draws and self._linked:
             return interval(self._linked[0], self._linked[1].mean)
-        if kind != "bca":
+        if not interval.needs_acceleration:
             return interval(self._sample if interval.among_draws else self._bounded)
         if self._accelerated.acceleration is None:
             raise GenbootError(
@@ -292,7 +292,7 @@ class Draws(Result):
                 ends = np.sort(self._linked[1].mean(np.array([-np.inf, np.inf])))
             limits = limits.clip(*ends) if ends[0] < ends[1] else limits
         found = interval.calibrated_alpha(np.full(limits.shape[1], alpha), alternative)
-        halved = isinstance(interval, intervals.Calibrated) and alternative == "two-sided"
+        halved = interval.among_draws and alternative == "two-sided"
         tail = None if found is None else found / (1 + halved)
         cautions = self._metadata.cautions(interval.sample, limits, tail)
         if not interval.has_tails:

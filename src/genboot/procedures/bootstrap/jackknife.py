@@ -3,12 +3,10 @@
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.limits import require_room
 from genboot.procedures.quantity import Quantity
-from genboot.solvers.exact import ExactSolver, Fit
-from genboot.solvers.failures import reported_coefficients
-from genboot.solvers.parallel import block_size, split
-from genboot.weights.grid import Grid
-from genboot.weights.units import Units
+from genboot.solvers import ExactSolver, block_size, reported_coefficients, split
+from genboot.weights import Grid, Point, Units
 
 _MOST_REFITS = 200
 # Past these counts, units are pooled at random. That adds noise of about 0.4 / count to the
@@ -20,28 +18,37 @@ _MOST_WEIGHTED_UNITS = 1_000
 class Jackknife:
     """The fits without each unit: refits on small data, else the fit less the unit's influence."""
 
-    def __init__(self, exact: ExactSolver, grid: Grid, fit: Fit, weighted: bool) -> None:
-        assert fit.influence is not None
+    def __init__(self, exact: ExactSolver, grid: Grid, weighted: bool) -> None:
         self.units = units = exact.model.units
         # Scaling up the rest of its stratum multiplies the effect of leaving one out by this.
         self.leverage = (units.sizes / (units.sizes - 1))[units.stratum]
-        changes = units.centred(fit.influence())
-        changes *= self.leverage[:, None]
         self.pool = np.arange(units.count)
         self.multiplicity = units.copies / units.inflation
         count = _MOST_WEIGHTED_UNITS if weighted else _MOST_UNITS
-        if units.count > count and not units.repeated:
+        if pooled := units.count > count and not units.repeated:
             self.pool = np.random.default_rng(0).permutation(units.count) % count
-            changes = Units(self.pool, np.ones(count), np.array([0, count]), False).collect(changes)
             self.multiplicity = np.ones(count)
-        self.fits = fit.estimate - changes
-        if len(self.fits) <= _MOST_REFITS and exact.model.family.smooth and self._quick(exact):
-            refits = exact.solve(self.weights(range(len(self.fits))), grid).flattened()
-            found = reported_coefficients(refits, fit.probes)[:, 0]
-            # A refit counts if it estimates every term that the full fit does.
-            expected = np.isfinite(reported_coefficients(fit.solution, fit.probes)[0, 0])
-            sound = np.isfinite(found[:, expected]).all(axis=1, keepdims=True)
-            self.fits = np.where(sound, refits.coefficients[:, 0], self.fits)
+        shape = len(self.multiplicity), len(grid) * len(exact.model.terms)
+        require_room("The fits behind BCa and a saved result", *shape, "Use fewer levels.")
+        # Point by point, so that only one table of the rows' influence is held at a time.
+        self.fits = np.hstack([self._fits(exact, point, pooled) for point in grid])
+
+    def _fits(self, exact: ExactSolver, point: Point, pooled: bool) -> Array:
+        model, fit, count = exact.model, exact.fit(point), len(self.multiplicity)
+        assert fit.influence is not None
+        changes = self.units.centred(fit.influence())
+        changes *= self.leverage[:, None]
+        if pooled:
+            changes = Units(self.pool, np.ones(count), np.array([0, count]), False).collect(changes)
+        work = count * len(model.rows) * (len(model.terms) + 10) ** 2
+        if count > _MOST_REFITS or work >= 2e8 or not model.family.smooth:
+            return fit.estimate - changes
+        refits = exact.solve(self.weights(range(count)), Grid.of(*point))
+        found = reported_coefficients(refits, fit.probes)[:, 0]
+        # A refit counts if it estimates every term that the full fit does.
+        expected = np.isfinite(reported_coefficients(fit.solution, fit.probes)[0, 0])
+        sound = np.isfinite(found[:, expected]).all(axis=1, keepdims=True)
+        return np.where(sound, refits.coefficients[:, 0], fit.estimate - changes)
 
     def weights(self, indices: range) -> Array:
         """Row weights (len(indices), n) that leave out these units or pools."""
@@ -69,8 +76,3 @@ class Jackknife:
             squares = influence**2
             skew = self.multiplicity @ (influence * squares) / (self.multiplicity @ squares) ** 1.5
         return np.where(largest > 1e-9 * quantity.scale, skew / 6, 0.0)
-
-    @staticmethod
-    def _quick(exact: ExactSolver) -> bool:
-        model = exact.model
-        return model.units.count * len(model.rows) * (len(model.terms) + 10) ** 2 < 2e8

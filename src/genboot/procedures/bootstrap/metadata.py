@@ -12,7 +12,7 @@ from genboot.model.model import Model
 from genboot.procedures.bootstrap import design_notes
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.quantity import Quantity
-from genboot.solvers.interface import Status
+from genboot.solvers import Status
 from genboot.weights.schemes import Scheme
 
 NOT_CONFIDENCE = (

@@ -13,12 +13,17 @@ from genboot.limits import MAX_INNER_REPLICATES, require_room
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.quantity import Quantity
-from genboot.procedures.runner import Runner, UnitSolver
-from genboot.solvers.exact import INNER_TOLERANCE, ExactSolver, Fit, generic_vectors
-from genboot.solvers.interface import Solutions
-from genboot.solvers.parallel import block_size, split
-from genboot.weights.grid import Grid
-from genboot.weights.sampler import Sampler
+from genboot.procedures.runner import Runner
+from genboot.solvers import (
+    INNER_TOLERANCE,
+    ExactSolver,
+    Fit,
+    Solutions,
+    block_size,
+    generic_vectors,
+    split,
+)
+from genboot.weights import Grid, Sampler
 
 _RESOLUTION = 1e-6  # of a quantity's scale
 
@@ -39,12 +44,8 @@ def joined_fit(exact: ExactSolver, grid: Grid) -> Fit:
     fits = [exact.fit(point) for point in grid]
     if len(fits) == 1:
         return fits[0]
-    parts = [fit.influence for fit in fits if fit.influence]
-    return Fit(
-        np.concatenate([fit.estimate for fit in fits]),
-        np.hstack([fit.probes for fit in fits]),
-        (lambda: np.hstack([part() for part in parts])) if parts else None,
-    )
+    estimates, probes = np.hstack([f.estimate for f in fits]), np.hstack([f.probes for f in fits])
+    return Fit(estimates, probes, None)
 
 
 def without_interval(
@@ -99,7 +100,7 @@ class Replicates:
         runner = replace(
             runner, plan=runner.plan.by_unit(self.model.units), generator=None, fallback=None
         )
-        return type(self)(*runner.replicates(range(len(self.solutions.status))), self.n_inner)
+        return Replicates(*runner.replicates(range(len(self.solutions.status))), self.n_inner)
 
     def row_weights(self, indices: range | Array) -> Array:
         """(len(indices), n), drawn again from the seed."""
@@ -126,11 +127,11 @@ class Replicates:
 
     def acceleration(self, quantity: Quantity) -> Array | None:
         """BCa's acceleration, or None if the weights or the model have none."""
-        if self.sampler.scheme.skewness is None or self.fit.influence is None:
+        exact, grid, weighted = self.runner.exact, self.runner.plan.grid, quantity.weighted
+        if self.sampler.scheme.skewness is None or exact.fit(grid[0]).influence is None:
             return None
-        if (weighted := quantity.weighted) not in self._jackknives:
-            exact, grid = self.runner.exact, self.runner.plan.grid
-            self._jackknives[weighted] = Jackknife(exact, grid, self.fit, weighted)
+        if weighted not in self._jackknives:
+            self._jackknives[weighted] = Jackknife(exact, grid, weighted)
         return self._jackknives[weighted].acceleration(quantity)
 
     def extended(self, more: int) -> "Replicates":
@@ -159,40 +160,26 @@ class Replicates:
             for outer in split(indices, max(1, size // n_inner))
             for inner in split(range(n_inner), size)
         ]
-        job = _InnerJob(
+        sampler, refit, fits = (
             self.sampler,
-            runner.solver(INNER_TOLERANCE),
-            quantity,
+            runner.refit(INNER_TOLERANCE),
             self.solutions.coefficients,
-            np.vstack([np.zeros((indices.start, len(resolution))), draws]),
-            resolution,
-            n_inner,
         )
+
+        def job(block: tuple[range, range]) -> Array:
+            outer, inner = block
+            pairs = zip(outer, sampler.outer(outer), strict=True)
+            parts = [sampler.inner(b, weights, inner, n_inner) for b, weights in pairs]
+            weights = parts[0] if len(parts) == 1 else np.vstack(parts)
+            solutions = refit(weights, fits[np.repeat(outer, len(inner))])
+            rows = sampler.units.expand(weights) if quantity.weighted else None
+            values = quantity.draws(solutions, rows).reshape(len(outer), len(inner), -1)
+            own = draws[np.subtract(outer, indices.start)]
+            return inner_sums(values, own, quantity.estimate, resolution)
+
         n_fits = size * (1 + 1e-5 * bool(quantity.steps) / runner.fit_cost)  # functions cost too
         parts = runner.stream(job, blocks, n_fits, "Inner resamples")
         sums = np.zeros((indices.stop, N_SUMS, len(resolution)))
         for part, (outer, _) in zip(parts, blocks, strict=True):
             sums[outer] += part
         return reduced(sums[indices.start :], draws, n_inner)
-
-
-@dataclass(frozen=True)
-class _InnerJob:
-    sampler: Sampler
-    solver: UnitSolver
-    quantity: Quantity
-    fits: Array
-    draws: Array
-    resolution: Array
-    n_inner: int
-
-    def __call__(self, block: tuple[range, range]) -> Array:
-        outer, inner = block
-        sampler, quantity = self.sampler, self.quantity
-        pairs = zip(outer, sampler.outer(outer), strict=True)
-        parts = [sampler.inner(b, weights, inner, self.n_inner) for b, weights in pairs]
-        weights = parts[0] if len(parts) == 1 else np.vstack(parts)
-        solutions = self.solver(weights, self.fits[np.repeat(outer, len(inner))])
-        rows = sampler.units.expand(weights) if quantity.weighted else None
-        values = quantity.draws(solutions, rows).reshape(len(outer), len(inner), -1)
-        return inner_sums(values, self.draws[outer], quantity.estimate, self.resolution)

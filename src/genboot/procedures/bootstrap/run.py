@@ -21,12 +21,8 @@ from genboot.procedures.bootstrap.replicates import (
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.choice import choose_runner
 from genboot.procedures.quantity import Quantity, Statistic
-from genboot.solvers.choose import exact_solver
-from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver, Fit
-from genboot.solvers.parallel import block_size, split
-from genboot.weights.grid import Grid
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Stream, as_seed
+from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Fit, block_size, exact_solver, split
+from genboot.weights import Grid, Plan, Stream, as_seed
 
 _DEFAULT_RESAMPLES = 9999
 # Two failures among these show a rate of 1%, where limits go infinite, 96% of the time.
@@ -122,7 +118,7 @@ def resample(
         jackknives = {}
         if default_kind(model, plan.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
             # It needs a table as large as the data, so it goes before the solvers take theirs.
-            jackknives[quantity.weighted] = Jackknife(exact, grid, fit, quantity.weighted)
+            jackknives[quantity.weighted] = Jackknife(exact, grid, quantity.weighted)
         runner = choose_runner(exact, plan, **running)
         replicates = Replicates(*runner.replicates(range(n_resamples)), n_inner, jackknives)
     return BootstrapResult.of(replicates, quantity)

@@ -10,9 +10,8 @@ from genboot.model.model import Model
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.runner import Runner
 from genboot.result import Packed
-from genboot.solvers.choose import exact_solver
-from genboot.solvers.interface import Solutions
-from genboot.weights.plan import Plan
+from genboot.solvers import Solutions, exact_solver
+from genboot.weights import Plan
 
 
 def pack_sample(sample: Sample) -> Packed:

@@ -11,8 +11,7 @@ from genboot.limits import require_count, require_room
 from genboot.model.columns import as_frame
 from genboot.model.model import Model
 from genboot.model.source import require_same_order
-from genboot.weights.folds import Folds
-from genboot.weights.sampler import Stream, random_stream
+from genboot.weights import Folds, Stream, random_stream
 
 
 def read_folds(model: Model, folds: Any, seed: int, repeats: int = 1) -> Folds:

@@ -7,13 +7,9 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.procedures.cross_validation.scoring import RowScorer, TotalScorer, scorer_for
-from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver
-from genboot.solvers.interface import Solutions, Solver
-from genboot.solvers.parallel import block_size, split
-from genboot.weights.folds import Folds
-from genboot.weights.grid import Grid
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Given, Sampler, Stream
+from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Solutions, Solver, block_size, split
+from genboot.weights import Folds, Grid, Plan, Sampler, Stream
+from genboot.weights.sampler import Given
 
 _BLOCK_SECONDS = 0.1
 _BLOCK_COEFFICIENTS = 2**18

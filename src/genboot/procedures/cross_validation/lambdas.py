@@ -7,7 +7,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.penalties import checked_lambdas
-from genboot.solvers.exact import ExactSolver
+from genboot.solvers import ExactSolver
 
 GRID_SIZE = 100
 

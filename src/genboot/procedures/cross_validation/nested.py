@@ -16,7 +16,6 @@ from genboot.procedures.cross_validation.base import TuningResult
 from genboot.procedures.cross_validation.folds import read_folds, weighted_copies
 from genboot.procedures.cross_validation.held_out import (
     FoldErrors,
-    HeldOut,
     fold_blocks,
     with_folds,
 )
@@ -25,12 +24,8 @@ from genboot.procedures.cross_validation.run import Validation
 from genboot.procedures.cross_validation.scoring import Measure
 from genboot.report.summary import Summary
 from genboot.result import Packed
-from genboot.solvers.choose import exact_solver
-from genboot.weights.folds import Folds
-from genboot.weights.grid import Grid
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Stream, as_seed, random_stream
-from genboot.weights.units import Units
+from genboot.solvers import exact_solver
+from genboot.weights import Folds, Grid, Plan, Stream, as_seed, random_stream
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -134,7 +129,17 @@ def nested_cross_validate(
     require_choice("rule", rule, RULES)
     outer = read_folds(model, folds, seed, repeats)
     count = require_count("inner_folds", inner_folds, 2)
-    inner = _InnerFolds(model.units, weighted_copies(model), outer, count, seed)
+    units, copies = model.units, weighted_copies(model)
+
+    def inner(fold: int) -> Folds:
+        """Divide what an outer fold leaves."""
+        kept = np.rint(outer.unit_training(units, range(fold, fold + 1))[0] * copies).astype(int)
+        return Folds.random(units, kept, count, 1, random_stream(seed, Stream.FOLDS, fold))
+
+    def job(block: tuple[int, range]) -> FoldErrors:
+        fold, chosen = block
+        return held_out(outer.training(range(fold, fold + 1)), inner(fold), chosen)
+
     inner(int(np.argmax(np.diff(outer.bounds))))  # refuses too many folds before any work
 
     plan = Plan.of(
@@ -143,13 +148,11 @@ def nested_cross_validate(
     validation = Validation.run(
         exact, with_folds(plan, outer), lambdas, measure, method, n_jobs, progress
     )
-    cv, runner = validation.result(), validation.runner
+    cv, runner, held_out = validation.result(), validation.runner, validation.held_out
 
     parts = fold_blocks(inner(0), cv.path.size, runner.fit_cost)[1]
     blocks = [(fold, part) for fold in range(len(outer)) for part in parts]
-    scored = runner.stream(
-        _Job(validation.held_out, inner), blocks, len(parts[0]), "Tuning in each fold"
-    )
+    scored = runner.stream(job, blocks, len(parts[0]), "Tuning in each fold")
     chosen, pending = [], []
     for errors in scored:
         pending.append(errors)
@@ -170,30 +173,3 @@ def nested_cross_validate(
         cv=cv,
         **NestedResult._run(runner, {"Folds": outer.describe(), "Inner folds": f"{count:,}"}),
     )
-
-
-@dataclass(frozen=True)
-class _InnerFolds:
-    """Divides what each outer fold leaves."""
-
-    units: Units
-    copies: Array
-    outer: Folds
-    count: int
-    seed: int
-
-    def __call__(self, fold: int) -> Folds:
-        kept = self.outer.unit_training(self.units, range(fold, fold + 1))[0]
-        rng = random_stream(self.seed, Stream.FOLDS, fold)
-        return Folds.random(self.units, np.rint(kept * self.copies).astype(int), self.count, 1, rng)
-
-
-@dataclass(frozen=True)
-class _Job:
-    held_out: HeldOut
-    inner: _InnerFolds
-
-    def __call__(self, block: tuple[int, range]) -> FoldErrors:
-        fold, chosen = block
-        weights = self.inner.outer.training(range(fold, fold + 1))
-        return self.held_out(weights, self.inner(fold), chosen)

@@ -13,9 +13,8 @@ from genboot.model.model import Model
 from genboot.procedures.cross_validation.base import TuningResult
 from genboot.procedures.prediction import LinearPredictor
 from genboot.report.summary import Summary
-from genboot.solvers.choose import exact_solver
-from genboot.solvers.failures import reported, reported_coefficients
-from genboot.weights.grid import Grid
+from genboot.solvers import exact_solver, reported, reported_coefficients
+from genboot.weights import Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

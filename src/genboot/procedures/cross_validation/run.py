@@ -24,15 +24,8 @@ from genboot.procedures.cross_validation.lambdas import automatic_lambdas, given
 from genboot.procedures.cross_validation.result import CrossValidationResult, chosen_position
 from genboot.procedures.cross_validation.scoring import MEASURES, Measure, scorer_for
 from genboot.procedures.runner import Runner
-from genboot.solvers.choose import exact_solver
-from genboot.solvers.exact import ExactSolver
-from genboot.solvers.failures import reported_coefficients
-from genboot.solvers.interface import Solver
-from genboot.solvers.parallel import split
-from genboot.weights.folds import Folds
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Sampler, Stream, as_seed, random_stream
+from genboot.solvers import ExactSolver, Solver, exact_solver, reported_coefficients, split
+from genboot.weights import Folds, Grid, Plan, Point, Stream, as_seed, random_stream
 
 _EXTENSIONS = 3
 _EXTENSION_SIZE = 25
@@ -118,7 +111,7 @@ class Validation:
             job = replace(plan, grid=Grid.of(lambdas, exact.eta))
             runner = choose_runner(exact, job, method, None, n_jobs, progress)
             held_out = HeldOut(_solver(runner, resampled=False), job.grid, scorer)
-            parts = _scored(runner, _Job(held_out, folds, None), 1, "Cross-validating")
+            parts = _scored(runner, held_out, resampled=False)
             return cls(runner, held_out, folds, FoldErrors.joined(part for _, part in parts), name)
 
         if automatic:  # the grid is the same for either solver
@@ -144,9 +137,8 @@ class Validation:
         if not n_resamples:
             return sums
         held_out = replace(self.held_out, solver=_solver(self.runner, resampled=True))
-        job = _Job(held_out, self.folds, self.runner.plan.sampler)
         skipped = np.zeros(n_resamples, bool)
-        for (replicates, chosen), part in _scored(self.runner, job, n_resamples, "Resampling"):
+        for (replicates, chosen), part in _scored(self.runner, held_out, resampled=True):
             multiplicity = self.folds.multiplicity[chosen]
             with np.errstate(invalid="ignore"):
                 sums[replicates] += multiplicity @ part.sums
@@ -214,29 +206,6 @@ class Validation:
         return notes
 
 
-@dataclass(frozen=True)
-class _Job:
-    held_out: HeldOut
-    folds: Folds
-    sampler: Sampler | None  # None for the data as they are
-
-    def __call__(self, block: tuple[range, range]) -> FoldErrors:
-        replicates, chosen = block
-        sampler, folds = self.sampler, self.folds
-        if sampler is None:
-            return self.held_out(np.ones((1, folds.n_rows)), folds, chosen)
-        units, weights = sampler.units, sampler.outer(replicates)
-        if folds.whole or folds.multiplicity.max() > 1:
-            return self.held_out(units.expand(weights), folds, chosen)
-        # A row's individuals lie in several folds, and each is resampled apart.
-        division, parts = chosen.start // folds.count, []
-        for replicate, own in zip(replicates, weights, strict=True):
-            rng = random_stream(sampler.seed, Stream.FOLDS, replicate, division)
-            drawn = folds.resampled(division, units, own, sampler.scheme.drops_units, rng)
-            parts.append(self.held_out(units.expand(own[None]), drawn, chosen))
-        return FoldErrors.stacked(parts)
-
-
 def _solver(runner: Runner, resampled: bool) -> Solver:
     plan = runner.plan
     if runner.generator is not None:
@@ -245,13 +214,35 @@ def _solver(runner: Runner, resampled: bool) -> Solver:
 
 
 def _scored(
-    runner: Runner, job: _Job, n_replicates: int, description: str
+    runner: Runner, held_out: HeldOut, resampled: bool
 ) -> Iterator[tuple[tuple[range, range], FoldErrors]]:
     """Yield each block, as ranges of replicates and of folds, with its errors."""
-    size = len(job.held_out.grid) * len(runner.exact.model.terms)
-    together, parts = fold_blocks(job.folds, size, runner.fit_cost)
-    blocks = [(some, part) for some in split(range(n_replicates), together) for part in parts]
-    errors = runner.stream(job, blocks, min(together, n_replicates) * len(parts[0]), description)
+    folds, sampler, count = (
+        runner.plan.folds,
+        runner.plan.sampler,
+        runner.plan.n_resamples if resampled else 1,
+    )
+    assert folds is not None
+
+    def job(block: tuple[range, range]) -> FoldErrors:
+        replicates, chosen = block
+        if not resampled:
+            return held_out(np.ones((1, folds.n_rows)), folds, chosen)
+        units, weights = sampler.units, sampler.outer(replicates)
+        if folds.whole or folds.multiplicity.max() > 1:
+            return held_out(units.expand(weights), folds, chosen)
+        # A row's individuals lie in several folds, and each is resampled apart.
+        division, parts = chosen.start // folds.count, []
+        for replicate, own in zip(replicates, weights, strict=True):
+            rng = random_stream(sampler.seed, Stream.FOLDS, replicate, division)
+            drawn = folds.resampled(division, units, own, sampler.scheme.drops_units, rng)
+            parts.append(held_out(units.expand(own[None]), drawn, chosen))
+        return FoldErrors.stacked(parts)
+
+    size = len(held_out.grid) * len(runner.exact.model.terms)
+    together, parts = fold_blocks(folds, size, runner.fit_cost)
+    blocks = [(some, part) for some in split(range(count), together) for part in parts]
+    errors = runner.stream(job, blocks, min(together, count) * len(parts[0]), "Cross-validating")
     return zip(blocks, errors, strict=True)
 
 

@@ -11,10 +11,8 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.families import LinearFamily
 from genboot.limits import require_choice
-from genboot.solvers.exact import ExactSolver
-from genboot.solvers.failures import reported
-from genboot.solvers.interface import Solutions, Status
-from genboot.weights.grid import Point
+from genboot.solvers import ExactSolver, Solutions, Status, reported
+from genboot.weights import Point
 
 Measure = str | Callable[[Array, Array], Array]
 

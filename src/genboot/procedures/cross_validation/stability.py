@@ -1,7 +1,9 @@
 """`gb.stability_selection`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -19,15 +21,16 @@ from genboot.procedures.cross_validation.folds import weighted_copies
 from genboot.procedures.cross_validation.held_out import with_folds
 from genboot.procedures.cross_validation.lambdas import GRID_SIZE, given_lambdas
 from genboot.report.summary import Summary
-from genboot.solvers.choose import exact_solver
-from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver
-from genboot.solvers.interface import Solutions, Solver, Status
-from genboot.solvers.parallel import split
-from genboot.weights.folds import Folds
-from genboot.weights.grid import Grid, Point
-from genboot.weights.plan import Plan
-from genboot.weights.sampler import Stream, as_seed, random_stream
-from genboot.weights.units import Units
+from genboot.solvers import (
+    OUTER_TOLERANCE,
+    ExactSolver,
+    Solutions,
+    Solver,
+    Status,
+    exact_solver,
+    split,
+)
+from genboot.weights import Folds, Grid, Plan, Point, Stream, Units, as_seed, random_stream
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -137,7 +140,7 @@ def stability_selection(
     penalised = model.factors > 0
     q = _selection_size(int(penalised.sum()), threshold, max_false)
 
-    halves = _Halves(model.units, weighted_copies(model), seed)
+    halves = partial(_halves, model.units, weighted_copies(model), seed)
     plan = Plan.of(model, "multinomial", seed, Grid.of(0, exact.eta), n_resamples=0)
     if (lambdas := given_lambdas(exact, None, method)) is None:
         lambdas = _lambdas(exact, plan, q, whole=method in ("auto", "exact"))
@@ -146,7 +149,7 @@ def stability_selection(
     runner = choose_runner(exact, plan, method, None, n_jobs, progress)
 
     sizes = exact.design.size if exact.design else np.ones(len(penalised))
-    job = _Job(runner.solver().solver, halves, grid, q, penalised, sizes[penalised])
+    job = partial(_entries, runner.solver(), halves, grid, q, sizes * penalised)
     size = int(np.clip(min(2**19 // (len(grid) * len(penalised)), 0.05 / runner.fit_cost), 1, 8))
     counts, n_failed = np.zeros((len(grid) + 1, penalised.sum())), 0
     for entries, failed in runner.stream(job, split(range(n_pairs), size), 2 * size, "Selecting"):
@@ -205,40 +208,23 @@ def _lambdas(exact: ExactSolver, plan: Plan, q: int, whole: bool) -> Array:
     return np.r_[lambdas, lambdas[-1] * 0.7 ** np.arange(1, 21)] if whole else lambdas
 
 
-@dataclass(frozen=True)
-class _Halves:
-    """Draws each complementary pair, as two folds."""
-
-    units: Units
-    copies: Array
-    seed: int
-
-    def __call__(self, pair: int) -> Folds:
-        rng = random_stream(self.seed, Stream.FOLDS, pair)
-        return Folds.random(self.units, self.copies, 2, 1, rng)
+def _halves(units: Units, copies: Array, seed: int, pair: int) -> Folds:
+    """One complementary pair, as two folds."""
+    return Folds.random(units, copies, 2, 1, random_stream(seed, Stream.FOLDS, pair))
 
 
-@dataclass(frozen=True)
-class _Job:
-    solver: Solver
-    halves: _Halves
-    grid: Grid
-    q: int
-    penalised: Array
-    sizes: Array
+def _entries(
+    solver: Solver, halves: Callable[[int], Folds], grid: Grid, q: int, sizes: Array, pairs: range
+) -> tuple[Array, int]:
+    """Where on the grid each half-sample selects each term (K for never), and the failures.
 
-    def __call__(self, pairs: range) -> tuple[Array, int]:
-        """Where on the grid each half-sample selects each term (K for never), and the failures."""
-        weights = np.vstack([self.halves(pair).training(range(2)) for pair in pairs])
-        fits = _until(self.solver, weights, self.grid, self.q)
-        nonzero = (fits.coefficients != 0)[..., self.penalised]
-        entries = np.where(nonzero.any(axis=1), nonzero.argmax(axis=1), len(self.grid))
-        for path, entry in zip(fits.coefficients, entries, strict=True):
-            # A network's path does not stop. Within one step, the larger term entered first.
-            terms = np.flatnonzero(entry < len(self.grid))
-            size = (
-                np.abs(path[entry[terms], np.flatnonzero(self.penalised)[terms]])
-                * self.sizes[terms]
-            )
-            entry[terms[np.lexsort((-size, entry[terms]))[self.q :]]] = len(self.grid)
-        return entries, int(np.count_nonzero((fits.status != Status.SOLVED).any(axis=1)))
+    `sizes` are the columns', and 0 for those that are not penalised.
+    """
+    fits = _until(solver, np.vstack([halves(pair).training(range(2)) for pair in pairs]), grid, q)
+    paths = np.abs(fits.coefficients * sizes)[..., sizes > 0]
+    entries = np.where(paths.any(axis=1), (paths > 0).argmax(axis=1), len(grid))
+    for path, entry in zip(paths, entries, strict=True):
+        # Not every path stops at q terms. Within one step, the larger term entered first.
+        terms = np.flatnonzero(entry < len(grid))
+        entry[terms[np.lexsort((-path[entry[terms], terms], entry[terms]))[q:]]] = len(grid)
+    return entries, int(np.count_nonzero((fits.status != Status.SOLVED).any(axis=1)))

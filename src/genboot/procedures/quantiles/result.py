@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,6 @@ from genboot.procedures.bootstrap.draws import Draws
 from genboot.procedures.bootstrap.replicates import require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.prediction import LinearPredictor, varying_column
-from genboot.procedures.quantiles.levels import LevelReplicates, by_level, level_names
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.report.summary import Summary
 from genboot.result import Packed, Result
@@ -29,6 +28,21 @@ if TYPE_CHECKING:
     from genboot.generator.generator import Generator
 
 Terms = Sequence[Any] | str | None
+
+
+def level_names(taus: Array, columns: list[Any]) -> list[str]:
+    """What messages call the values at all levels, side by side."""
+    return [f"{column} at {tau:g}" for tau in taus for column in columns]
+
+
+def by_level(statistic: Statistic, n_levels: int) -> Statistic:
+    """Adapt a function of (levels, terms) to the values side by side."""
+
+    @wraps(statistic.function, updated=())
+    def function(theta: Array, *weights: Array) -> Any:
+        return statistic.function(theta.reshape(*theta.shape[:-1], n_levels, -1), *weights)
+
+    return replace(statistic, function=function)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,7 +131,7 @@ class QuantileProcess(Result):
         alternative: str = "two-sided",
     ) -> pd.DataFrame:
         """Pointwise limits, `lower` and `upper` by level and term. See `BootstrapResult`."""
-        limits = self._for(kind).conf_int(confidence_level, kind, alternative)
+        limits = self._flat.conf_int(confidence_level, kind, alternative)
         return limits.set_axis(self._index)
 
     def band(self, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -185,7 +199,7 @@ class QuantileProcess(Result):
 
     def summary(self, confidence_level: float = 0.95, kind: str | None = None) -> Summary:
         """Each term at each level, with both kinds of limits and the slopes' tests of constancy."""
-        flat = self._for(kind).summary(confidence_level, kind)
+        flat = self._flat.summary(confidence_level, kind)
         table, facts, notes = flat.table.set_axis(self._index), flat.facts, flat.notes
         table.insert(4, "band_lower", (band := self.band(confidence_level))["lower"])
         table.insert(5, "band_upper", band["upper"])
@@ -206,7 +220,7 @@ class QuantileProcess(Result):
         from genboot.report.quantile_plots import plot_curves, plot_process
 
         estimate = self.estimate.to_numpy()
-        pointwise = self._for(kind)._limits(confidence_level, kind, "two-sided")[0]
+        pointwise = self._flat._limits(confidence_level, kind, "two-sided")[0]
         pointwise = pointwise.reshape(2, *estimate.shape)
         names, x = list(map(str, self._columns)), np.array(self._axis[1] if self._axis else [])
         if self._axis and terms is None and is_continuous(x):
@@ -216,7 +230,7 @@ class QuantileProcess(Result):
         return plot_process(self.taus, names, estimate, pointwise, band, chosen)
 
     def packed(self) -> Packed:
-        description, arrays = self._accelerated.packed()
+        description, arrays = self._flat.packed()
         labels = [self._columns, self._slopes, self._axis]
         return description | {"taus": self.taus.tolist(), "labels": labels}, arrays
 
@@ -229,22 +243,10 @@ class QuantileProcess(Result):
         flat = BootstrapResult.unpacked(model, description, arrays)
         return cls(np.array(description["taus"]), columns, slopes, flat, axis)
 
-    @cached_property
-    def _accelerated(self) -> BootstrapResult:
-        """With BCa's acceleration, found level by level so that memory does not grow with them."""
-        parts: list[Any] = [self.at(tau)._accelerated.acceleration for tau in self.taus]
-        if any(part is None for part in parts):
-            return self._flat
-        sample = replace(self._flat._sample, acceleration=np.concatenate(parts))
-        return replace(self._flat, _sample=sample)
-
-    def _for(self, kind: str | None) -> BootstrapResult:
-        return self._accelerated if str(kind).lower() == "bca" else self._flat
-
     def _then(self, statistic: Statistic, names: list[Any] | None = None) -> BootstrapResult:
         replicates, quantity = self._flat._live()
         longer = quantity.then(by_level(statistic, len(self.taus)), replicates.fit, names)
-        return BootstrapResult.of(LevelReplicates.of(replicates), longer)
+        return BootstrapResult.of(replicates, longer)
 
     def _position(self, tau: float) -> int:
         distances = np.abs(self.taus - tau) if isinstance(tau, Real) else np.array([np.inf])

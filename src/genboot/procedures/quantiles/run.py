@@ -1,7 +1,6 @@
 """`gb.quantile_process`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -12,11 +11,10 @@ from genboot.families import Family
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.bootstrap.run import resample
-from genboot.procedures.quantiles.levels import LevelReplicates, by_level, level_names
-from genboot.procedures.quantiles.result import QuantileProcess
+from genboot.procedures.quantiles.result import QuantileProcess, by_level, level_names
 from genboot.procedures.quantity import Statistic
-from genboot.solvers.choose import exact_solver
-from genboot.weights.grid import Grid
+from genboot.solvers import exact_solver
+from genboot.weights import Grid
 
 _DEFAULT_TAUS = np.arange(1, 20) / 20
 _DEFAULT_RESAMPLES = 2000
@@ -72,20 +70,10 @@ def quantile_process(  # type: ignore[misc]
         statistic = by_level(statistic, len(grid))
     names = level_names(grid, model.terms)
     running = {"method": method, "n_subgroups": n_subgroups, "n_jobs": n_jobs, "progress": progress}
-    result = resample(
-        exact,
-        Grid.of(exact.checked()[0], grid),
-        names,
-        n_resamples,
-        n_inner,
-        weights,
-        statistic,
-        rng,
-        running,
-        _DEFAULT_RESAMPLES,
-    )
+    job = Grid.of(exact.checked()[0], grid), names, n_resamples, n_inner, weights
+    result = resample(exact, *job, statistic, rng, running, _DEFAULT_RESAMPLES)
     if statistic is not None:
-        return replace(result, _replicates=LevelReplicates.of(result._live()[0]))
+        return result
     return QuantileProcess(grid, model.terms, model.terms[model.intercept :], result)
 
 

@@ -14,7 +14,7 @@ from genboot.solvers.path.failures import lost_directions
 from genboot.solvers.path.moments import moment_paths
 from genboot.solvers.path.newton import BINOMIAL, GAUSSIAN, POISSON
 from genboot.solvers.path.rows import row_paths
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 _KERNELS = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
 _TOLERANCE = 1e-9  # KKT residual on standardised columns, over the response's standard deviation

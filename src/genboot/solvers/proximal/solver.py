@@ -19,8 +19,7 @@ from genboot.solvers.smooth.full_fit import derivatives_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
-from genboot.weights.grid import Grid, Point
-from genboot.weights.sampler import Sampler
+from genboot.weights import Grid, Point, Sampler
 from genboot.xla import in_blocks
 
 

@@ -48,7 +48,7 @@ def _model_minimum(term: PenaltyTerm, lam: Any, scales: Any, H: Any, g: Any, sta
     metric = _metric(term, scales)[1]
     inverse = jnp.where(metric > 0, 1 / metric, 0)
 
-    def pulled(x: Any, multiplier: Any, sigma: Any) -> tuple[Any, Any]:
+    def envelope_at(x: Any, multiplier: Any, sigma: Any) -> tuple[Any, Any]:
         """The gradient of the penalty's Moreau envelope, and the proximal point."""
         shifted = x + inverse * multiplier / sigma
         z = _prox(term, scales, lam / sigma, shifted)
@@ -56,7 +56,7 @@ def _model_minimum(term: PenaltyTerm, lam: Any, scales: Any, H: Any, g: Any, sta
 
     def iterate(state: Any) -> Any:
         count, x, _, multiplier, sigma, _ = state
-        envelope = partial(pulled, multiplier=multiplier, sigma=sigma)
+        envelope = partial(envelope_at, multiplier=multiplier, sigma=sigma)
         smooth = g + H @ (x - start)
         curvature = jnp.nan_to_num(jax.jacfwd(lambda at: envelope(at)[1])(x))
         curvature = H + sigma * metric[:, None] * (jnp.eye(len(x)) - curvature)

@@ -16,7 +16,7 @@ from genboot.solvers.exact import generic_vectors
 from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.objective import Objective
-from genboot.weights.units import Units
+from genboot.weights import Units
 from genboot.xla import Resident, compiled, in_blocks, widened
 
 Screen = Callable[[Array, Array], Array]

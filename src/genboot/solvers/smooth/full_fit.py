@@ -20,7 +20,7 @@ from genboot.solvers.smooth.derivatives import Derivatives, RowDerivatives
 from genboot.solvers.smooth.linear_derivatives import LinearDerivatives
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
-from genboot.weights.grid import Point
+from genboot.weights import Point
 from genboot.xla import in_background
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.model.model import Model
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
-from genboot.weights.grid import Point
+from genboot.weights import Point
 from genboot.xla import padded_size, pytree, widened
 
 

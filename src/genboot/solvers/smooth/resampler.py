@@ -12,8 +12,7 @@ from genboot.solvers.smooth.full_fit import FullFit, derivatives_of
 from genboot.solvers.smooth.lbfgs import batch_size, lbfgs
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.normal_equations import NormalEquations
-from genboot.weights.grid import Grid, Point
-from genboot.weights.units import Units
+from genboot.weights import Grid, Point, Units
 from genboot.xla import Resident, cast, fetched, padded_size
 
 # A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three

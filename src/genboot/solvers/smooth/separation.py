@@ -14,7 +14,7 @@ from genboot.design.rank import centred_within, independent_columns, tempered_we
 from genboot.model.model import Model
 from genboot.solvers.exact import Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
-from genboot.weights.grid import Grid
+from genboot.weights import Grid
 
 _UNMOVED = 1e-6  # of the row that moves most
 

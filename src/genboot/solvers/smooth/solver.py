@@ -20,8 +20,7 @@ from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.resampler import PointSolver, Resampler
 from genboot.solvers.smooth.separation import Limit, LimitSolver
-from genboot.weights.grid import Grid, Point
-from genboot.weights.sampler import Sampler
+from genboot.weights import Grid, Point, Sampler
 
 
 class SmoothSolver(ExactSolver):

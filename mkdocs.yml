@@ -47,14 +47,20 @@ nav:
   - Procedures:
       - bootstrap.md
       - intervals.md
+      - predictions.md
+      - failures.md
       - quantiles.md
       - cross-validation.md
       - lasso-example.md
       - stability.md
   - Models and solvers:
       - models.md
+      - penalties.md
+      - own-loss.md
+      - extending.md
       - generator.md
       - large-data.md
+      - saving.md
   - Interfaces:
       - command.md
       - files.md

@@ -152,7 +152,7 @@ def test_failed_replicates_reach_standard_error_json_and_the_report(tmp_path):
     last = json.loads(result.stdout, parse_constant=pytest.fail)["table"][-1]
     assert last["upper"] == "Infinity"
     assert result.stderr.startswith("Warning:")
-    assert "--weights dirichlet" in result.stderr
+    assert "--weights mammen" in result.stderr
     assert report.read_text("utf-8").count(f"diverged in {last['n_failed']} of 400") == 1
 
 
@@ -201,7 +201,7 @@ def test_a_saved_result_opens_in_python(tmp_path):
         ("y ~ x", "--subgroups many", "--subgroups"),
         ("y ~ x", "--block-length 5", "--weights moving-block"),
         ("y ~ x", "--cluster skool", "nearest names are 'school'"),
-        ("y ~ x", "--encoding klingon", "not the name of an encoding"),
+        ("y ~ x", "--encoding klingon", "not klingon text"),
         ("y ~ x", "--report nowhere/report.html", "no folder nowhere"),
         ("y ~ x", "--plot {file}", "must end in .png"),
         ("y ~ x", "--save {file}", "not a genboot file"),

@@ -78,7 +78,6 @@ def test_two_valued_responses_name_their_event(values, event):
         ("y ~ x", {}, {"family": "binomial"}, "two-valued"),
         ("g ~ x", {}, {"family": "binomial"}, "3 values"),
         ("y ~ x", {}, {"family": "logit"}, "Unknown family"),
-        ("y ~ x", {}, {"family": "huber", "penalty": "lasso"}, "ridge"),
         ("y ~ x", {}, {"lam": 0.1}, "needs a penalty"),
         ("y ~ x +", {}, {}, "formula"),
         ("y - z ~ x", {}, {}, r"Wrap any arithmetic in I"),

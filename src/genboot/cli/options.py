@@ -115,7 +115,7 @@ class DataOptions:
         from genboot.cli.reading.files import read_table
         from genboot.cli.reading.layout import Dialect
         from genboot.cli.reading.uses import Uses
-        from genboot.model.formula.parsing import parse
+        from genboot.model.formula.parsing import group_named, parse
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
         extras = {role: getattr(self, role) for role in roles}
@@ -132,7 +132,13 @@ class DataOptions:
             missing=self.missing or (),
             categorical=self.categorical or (),
         )
-        groups = self.cluster, self.resample_within, getattr(family, "strata", None), folds
+        groups = (
+            self.cluster,
+            self.resample_within,
+            getattr(family, "strata", None),
+            folds,
+            group_named(self.formula),
+        )
         amounts = self.offset, self.case_weights, self.frequencies
         uses = Uses(self.formula, list(filter(None, groups)), list(filter(None, amounts)))
         frame = read_table(self.file, uses, dialect)

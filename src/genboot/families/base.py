@@ -1,7 +1,8 @@
 """What a family supplies: the loss, and what solvers and procedures may assume about it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import pickle
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,6 @@ from genboot.errors import GenbootError, listed
 
 if TYPE_CHECKING:
     from genboot.families.linear import LinearFamily
-    from genboot.families.losses import Losses
 
 FAMILIES: dict[str, type["Family"]] = {}
 
@@ -47,6 +47,8 @@ class Family:
     row_cost: ClassVar[float] = 2e-9
 
     def __init_subclass__(cls, register: bool = True) -> None:
+        # Compiled code is kept by family, so settings count even if they are not dataclass fields.
+        cls.__eq__, cls.__hash__ = _same_settings, _hash  # type: ignore[method-assign, assignment]
         if register and "name" in vars(cls):
             FAMILIES[cls.name] = cls
 
@@ -61,12 +63,17 @@ class Family:
         return None
 
     @property
+    def n_scales(self) -> int:
+        """How many of the last terms are standard deviations, whose sign means nothing."""
+        return 0
+
+    @property
     def weights_repeat_rows(self) -> bool:
         """Whether a whole-number weight is the same as that many copies of its row."""
         return True
 
-    def losses(self, model: Any) -> "Losses":
-        """The loss of a model's rows, for JAX."""
+    def losses(self, model: Any) -> Any:
+        """The `Losses` of a model's rows."""
         raise NotImplementedError
 
     def describe(self, eta: Array) -> str:
@@ -106,6 +113,20 @@ class Family:
     def mean(self, linear: Array) -> Array:
         """The prediction, on the response's scale, for a linear predictor."""
         return linear
+
+
+def _settings(family: Family) -> tuple[Any, ...]:
+    ignored = {field.name for field in fields(family) if not field.compare}
+    own = ((name, value) for name, value in vars(family).items() if name not in ignored)
+    return type(family), *((k, v if isinstance(v, Hashable) else pickle.dumps(v)) for k, v in own)
+
+
+def _hash(family: Family) -> int:
+    return hash(_settings(family))
+
+
+def _same_settings(family: Family, other: Any) -> bool:
+    return type(other) is type(family) and _settings(family) == _settings(other)
 
 
 def read_events(

@@ -24,6 +24,7 @@ class CustomLoss(Family, register=False):
         unread: The same for the entries of the data that do not affect the loss.
         digest: Of the function's trace, by which losses are compared. Equal traces share
             their compiled code, and a changed one is compiled anew.
+        operations: As in its `Trace`.
     """
 
     function: Callable[..., Any] = field(compare=False)
@@ -32,9 +33,14 @@ class CustomLoss(Family, register=False):
     default_eta: float = field(compare=False)
     unread: tuple[tuple[str, tuple[int, ...]], ...] = ()
     digest: str = ""
+    operations: float = 0.0
 
     name = "custom"
     can_diverge = True
+
+    @property
+    def row_cost(self) -> float:  # type: ignore[override]
+        return 5e-10 + 2.5e-11 * self.operations
 
     @property
     def eta(self) -> float:

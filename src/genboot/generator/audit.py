@@ -57,6 +57,9 @@ class Audit:
         n_failed: Exact solves that had no estimate, which a network cannot reproduce.
         share_of_limit: The largest ratio of a figure to its limit.
         curve_error: For cross-validation, the largest relative error of the curve.
+        steps: The optimiser's steps behind the weights in use; 0 if they are untrained.
+        expansion_error: As `error`, for the expansion alone, if the generator sets out from one.
+        reach: How far out the audited draws went. Draws beyond that are solved exactly.
     """
 
     error: float
@@ -69,6 +72,9 @@ class Audit:
     n_failed: int
     share_of_limit: float
     curve_error: float | None = None
+    steps: int = 0
+    expansion_error: float | None = None
+    reach: list[float] | None = None
 
     @property
     def passed(self) -> bool:
@@ -76,11 +82,13 @@ class Audit:
         return bool(self.share_of_limit <= 1 and not self.n_failed)
 
     def __str__(self) -> str:
+        others = f"first-order map {self.linear_error:.2g}, worst direction {self.worst_error:.2g}"
+        if self.steps and self.expansion_error is not None:
+            others = f"expansion {self.expansion_error:.2g}, {others}"
         text = (
             f"{'passed' if self.passed else 'FAILED'} on {self.n_solves:,} exact solves: RMS error "
-            f"{self.error:.2g} SE (first-order map {self.linear_error:.2g}, worst direction "
-            f"{self.worst_error:.2g}), standard errors within {self.worst_se_error:.2%}, mean "
-            f"error {self.worst_mean_error:.2g} SE"
+            f"{self.error:.2g} SE ({others}), standard errors within {self.worst_se_error:.2%}, "
+            f"mean error {self.worst_mean_error:.2g} SE"
         )
         if self.curve_error is not None:
             text += f", curve within {self.curve_error:.2%}"

@@ -54,13 +54,21 @@ class Check:
 
     def __call__(self, network: Network, task: Resident[Task]) -> Audit:
         solver, comparisons = NetworkSolver(network, task, self.problem, self.grid), []
+        reach = np.zeros(2)
         with np.errstate(all="ignore"):  # a network that has blown up just fails
             for kind, (weights, exact, n_failed) in self.cases.items():
-                answers = solver.answers(self.problem.inputs(self.plan, weights))
+                fits, linear, distances = solver.answers(self.problem.inputs(self.plan, weights))
                 comparisons.append(
-                    Comparison(kind, weights, self.grid, exact, answers[0], answers[1], n_failed)
+                    Comparison(kind, weights, self.grid, exact, fits, linear, n_failed)
                 )
+                reach = np.fmax(reach, distances.max(axis=0))
             audit = self.problem.measure(comparisons)
+            if (
+                not self.problem.reads_data
+                and network.architecture == "anchored"
+                and "features" not in network.parameters
+            ):
+                audit = replace(audit, reach=reach.tolist())
             if self.curve_error is None:
                 return audit
             error = self.curve_error(NetworkSolver(network, task, self.problem, self.curve_grid))

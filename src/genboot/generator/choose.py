@@ -1,5 +1,6 @@
 """Which training problem a model gets."""
 
+from collections.abc import Iterator
 from importlib import import_module
 
 from genboot.errors import GenbootError
@@ -10,7 +11,7 @@ from genboot.weights import Plan
 _PROBLEMS = (
     ("quantile", "QuantileProblem"),
     ("penalised", "PenalisedProblem"),
-    ("grouped", "GroupedProblem"),
+    ("expansion", "ExpansionProblem"),
     ("smooth", "SmoothProblem"),
 )
 
@@ -19,15 +20,18 @@ class NoGenerator(GenbootError):
     """No generator can be made or checked, so "auto" solves exactly."""
 
 
-def training_problem(exact: ExactSolver, plan: Plan) -> TrainingProblem:
-    """The first that supports this model and plan."""
+def training_problems(exact: ExactSolver, plan: Plan) -> Iterator[TrainingProblem]:
+    """Those that support this model and plan, from the one whose draws are cheapest."""
     if exact.fit(max(plan.grid)).directions is not None:
         raise NoGenerator(
             "Some terms are infinite in the full data, and a generator gives only finite values. "
             "Use method='exact', or merge the levels that have no events."
         )
+    found = False
     for module, name in _PROBLEMS:
         kind = getattr(import_module(f"genboot.generator.{module}"), name)
         if kind.supports(exact, plan):
-            return kind(exact, plan)
-    raise NoGenerator("No generator serves this family with this penalty. Use method='exact'.")
+            found = True
+            yield kind(exact, plan)
+    if not found:
+        raise NoGenerator("No generator serves this family with this penalty. Use method='exact'.")

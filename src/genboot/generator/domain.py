@@ -46,7 +46,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Domain:
-    """A span of λ and one of η. One of them is a single value."""
+    """A span of λ and one of η."""
 
     lam: Span
     eta: Span
@@ -58,8 +58,6 @@ class Domain:
         eta = Span(float(grid.eta.min()), float(grid.eta.max()), logarithmic=False)
         if lam.low == 0 < lam.high:
             raise GenbootError("A generator's range of lambdas must stay above 0. Leave out the 0.")
-        if not lam.single and not eta.single:
-            raise GenbootError("A generator serves a range of lambdas or of etas. Give one eta.")
         return cls(lam, eta)
 
     @property
@@ -67,9 +65,9 @@ class Domain:
         return self.lam.single and self.eta.single
 
     def positions(self, grid: Grid) -> Array:
-        """(K,) a network's input for each point, refusing any outside the domain."""
-        return self.lam.position(grid.lam) + self.eta.position(grid.eta)
+        """(K, 2) a network's input for each point, refusing any outside the domain."""
+        return np.column_stack([self.lam.position(grid.lam), self.eta.position(grid.eta)])
 
     def spread(self, count: int) -> Grid:
-        """Points at evenly spaced positions, the ends included."""
-        return Grid.of(self.lam.spread(count), self.eta.spread(count))
+        """Every pair of evenly spaced positions, the ends included. η varies fastest."""
+        return Grid.of(self.lam.spread(count)[:, None], self.eta.spread(count))

@@ -1,7 +1,6 @@
 """A trained generator."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.generator.audit import Audit
 from genboot.generator.checking import Check
-from genboot.generator.choose import training_problem
+from genboot.generator.choose import training_problems
 from genboot.generator.networks import Network, NetworkSolver
 from genboot.generator.problem import Task, TrainingProblem
 from genboot.generator.training import Schedule, fit_network
@@ -21,13 +20,15 @@ from genboot.limits import require_count
 from genboot.model.model import Model
 from genboot.report.summary import Summary
 from genboot.result import Packed, Result
-from genboot.solvers import ExactSolver
+from genboot.solvers import ExactSolver, Solver, reported_coefficients
 from genboot.solvers.solve import broadcast_solves
 from genboot.weights import Grid, Plan, Stream, random_stream
 from genboot.xla import Resident, in_background
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_QUICK = 3.0  # nominal seconds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,23 +51,65 @@ class Generator(Result):
 
     @classmethod
     def trained(
+        cls, exact: ExactSolver, plan: Plan, architecture: str, schedule: Schedule
+    ) -> "Generator":
+        """Build a generator in stages, each only if the one before fails its audit."""
+        tried: list[Generator] = []
+        for problem in training_problems(exact, plan):
+            tried.append(cls._started(problem, architecture, schedule))
+            audit, forced = (
+                tried[-1].audit,
+                architecture == "anchored" and schedule.budget == np.inf,
+            )
+            # A network that reads the data is no quicker than solving, so "auto" never goes on.
+            if audit.share_of_limit <= 1 or not forced or plan.subgroups:
+                break
+        return min(tried, key=lambda generator: generator.audit.share_of_limit)
+
+    @classmethod
+    def _started(
         cls, problem: TrainingProblem, architecture: str, schedule: Schedule
     ) -> "Generator":
-        """Train a new network, and audit it."""
-        rng = random_stream(problem.plan.sampler.seed, Stream.NETWORK)
-        network = Network.initial(architecture, problem, rng)
+        problem.exact.fit(problem.plan.grid[0])
+        rng, grid = (
+            random_stream(problem.plan.sampler.seed, Stream.NETWORK),
+            problem.plan.grid.taken(0),
+        )
+        network = Network.initial(architecture, problem, rng, schedule.width, schedule.depth)
 
         def prepare() -> Resident[Task]:
-            task, grid = Resident(problem.task), problem.plan.grid.taken(0)
-            NetworkSolver(network, task, problem, grid).solve(np.ones((1, problem.n_inputs)), grid)
+            task = Resident(problem.task)
+            NetworkSolver(network, task, problem, grid).answers(np.ones((1, problem.n_inputs)))
             return task
 
         # Compiling takes one core, so the network's is done beside the exact solver's.
-        problem.exact.fit(problem.plan.grid[0])
         prepared = in_background(prepare)
-        audit = Check(problem, problem.plan, Stream.AUDIT)
-        trained, history = fit_network(problem, prepared.result(), network, schedule)
-        return cls(problem, prepared.result(), trained, history, audit(trained, prepared.result()))
+        check = Check(problem, problem.plan, Stream.AUDIT)
+        audit = _audit(check, network, prepared.result(), 0)
+        history = pd.DataFrame(
+            {"objective": np.nan, "error": audit.error}, pd.Index([0], name="step")
+        )
+        generator = cls(problem, prepared.result(), network, history, audit)
+        cost = problem.first_cycle * problem.step_cost()
+        # Unasked, an expansion that passes is trained only where that is quick.
+        wanted = schedule.always and (schedule.max_steps or problem.reads_data or cost < _QUICK)
+        if (audit.share_of_limit <= 1 and not wanted) or cost > schedule.budget:
+            return generator
+        return (
+            generator._continued(schedule, check)
+            if audit.n_failed == 0 or schedule.budget == np.inf
+            else generator
+        )
+
+    def _continued(self, schedule: Schedule, check: Check) -> "Generator":
+        done = int(self.history.index[-1])
+        network, steps, more = fit_network(self.problem, self.task, self.network, schedule, done)
+        history = pd.concat([self.history, more.iloc[1:]]) if done else more
+        anew = network.parameters.keys() != self.network.parameters.keys()
+        audit = _audit(check, network, self.task, steps + self.steps * (not anew))
+        if self.audit.passed and not audit.passed:
+            return replace(self, history=history)
+        return replace(self, network=network, history=history, audit=audit)
 
     @property
     def model(self) -> Model:
@@ -80,8 +123,8 @@ class Generator(Result):
 
     @property
     def steps(self) -> int:
-        """Training steps taken. 0 means that it was accurate enough without any."""
-        return int(self.history.index[-1])
+        """The optimiser's steps behind the weights in use; 0 if they are untrained."""
+        return self.audit.steps
 
     @property
     def subgroups(self) -> Array | None:
@@ -99,28 +142,32 @@ class Generator(Result):
         if eta is None and domain.eta.single:
             etas = np.array(domain.eta.low)
         if (labels := self.subgroups) is not None:
-            by_group = vectors[..., self._first_rows]
-            if not np.allclose(by_group[..., labels], vectors, rtol=1e-6, atol=0):
+            first = np.unique(labels, return_index=True)[1]
+            if not np.allclose(vectors[..., first[labels]], vectors, rtol=1e-6, atol=0):
                 raise GenbootError(
                     "This generator was trained on subgroups, so the weights must be equal within "
                     "each (see G.subgroups). Train with n_subgroups=None for row weights."
                 )
-            vectors = by_group if problem.takes_groups else vectors
 
         def solve_grid(block: Array, grid: Grid) -> Array:
-            return self.solver(grid).answers(block / block.mean(axis=1, keepdims=True), 1)[0]
+            fits = self.solver(grid, problem.exact).solve(
+                block / block.mean(axis=1, keepdims=True), grid
+            )
+            if not fits.status.any():
+                return fits.coefficients
+            return reported_coefficients(fits, problem.exact.fit(grid[0]).probes)
 
         return broadcast_solves(solve_grid, vectors, lams, etas, len(self.model.terms))
 
-    def solver(self, grid: Grid) -> NetworkSolver:
-        """The network behind the interface that it shares with the exact solvers."""
-        return NetworkSolver(self.network, self.task, self.problem, grid)
+    def solver(self, grid: Grid, exact: Solver | None) -> NetworkSolver:
+        """The network as a `Solver`, with `exact` for the weights that its audit did not cover."""
+        return NetworkSolver(self.network, self.task, self.problem, grid, self.audit.reach, exact)
 
     def audited_on(self, plan: Plan) -> "Generator":
         """The same network, with an audit on another job's weights and grid."""
         self.problem.domain.positions(plan.grid)
         check = Check(self.problem, plan, Stream.AUDIT)
-        return replace(self, audit=check(self.network, self.task))
+        return replace(self, audit=_audit(check, self.network, self.task, self.steps))
 
     def train(
         self,
@@ -131,9 +178,7 @@ class Generator(Result):
     ) -> "Generator":
         """Return a copy that has trained further, with a new audit. See `train`."""
         schedule = checked_schedule(learning_rate, max_steps, progress)
-        network, more = fit_network(self.problem, self.task, self.network, schedule, self.steps)
-        history = pd.concat([self.history, more.iloc[1:]])
-        return replace(self, network=network, history=history).audited_on(self.problem.plan)
+        return self._continued(schedule, Check(self.problem, self.problem.plan, Stream.AUDIT))
 
     def summary(self) -> Summary:
         """The training and the audit."""
@@ -153,8 +198,13 @@ class Generator(Result):
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the generator."""
-        training = f"{self.steps:,} training steps" if self.steps else "needed no training"
-        return {"Solver": f"generator ({self.architecture}, {training})", "Audit": str(self.audit)}
+        training = f"{self.steps:,} training steps" if self.steps else "untrained"
+        if not self.steps and self.audit.passed:
+            training = "needed no training"
+        name = self.architecture
+        if name == "anchored":
+            name += f": {self.problem.stage(self.network.parameters)}"
+        return {"Solver": f"generator ({name}, {training})", "Audit": str(self.audit)}
 
     def plot(self) -> "Figure":
         """The training history."""
@@ -168,6 +218,7 @@ class Generator(Result):
             "fingerprint": self.model.fingerprint(),
             "architecture": self.architecture,
             "audit": self.audit.describe(),
+            "reads_data": self.problem.reads_data,
             "demand": plan.describe(),
         }
         arrays = storage.under("network", self.network.parameters)
@@ -179,19 +230,31 @@ class Generator(Result):
         cls, exact: ExactSolver, plan: Plan, description: dict[str, Any], arrays: dict[str, Array]
     ) -> "Generator":
         """The inverse of `packed`. What depends on the data is worked out again from the model."""
-        problem = training_problem(exact, plan)
+        # In format 1, only subgroups of rows that each have their own loss had an expansion.
+        problem = next(
+            problem
+            for problem in training_problems(exact, plan)
+            if problem.reads_data
+            == description.get("reads_data", not getattr(problem, "by_rows", False))
+        )
         network = Network(description["architecture"], storage.within("network", arrays))
         steps = pd.Index(arrays["history"][:, 0].astype(int), name="step")
         history = pd.DataFrame(arrays["history"][:, 1:], steps, ["objective", "error"])
-        audit = Audit.restored(description["audit"])
+        audit = Audit.restored(
+            {"steps": int(history.error.fillna(np.inf).idxmin())} | description["audit"]
+        )
         return cls(problem, Resident(problem.task), network, history, audit)
 
     def __repr__(self) -> str:
         return "<Generator: {Solver}; audit {Audit}>".format(**self.facts())
 
-    @cached_property
-    def _first_rows(self) -> Array:
-        return np.unique(np.asarray(self.subgroups), return_index=True)[1]
+
+def _audit(check: Check, network: Network, task: Resident[Task], steps: int) -> Audit:
+    audit = replace(check(network, task), steps=steps)
+    if audit.reach is None:
+        return audit
+    expansion = check(Network("anchored", {}), task) if steps else audit
+    return replace(audit, expansion_error=expansion.error)
 
 
 def checked_schedule(

@@ -94,7 +94,7 @@ class LassoTask:
     rho: Any
 
     def load(self, weights: Any, position: Any) -> Loaded:
-        anchor = anchor_at(self.anchors, position)
+        anchor = anchor_at(self.anchors, position := position[0])
         weights = weights * self.weights
         shares = weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
         units, pinned = self.units[None], self.units == 0

@@ -1,22 +1,20 @@
-"""The three architectures, and the solver that runs a trained one."""
+"""A network of any architecture, and the solver that runs one."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.generator import plain
 from genboot.generator.problem import Task, TrainingProblem
 from genboot.limits import require_room
-from genboot.solvers import Solutions, block_size
-from genboot.weights import Grid
+from genboot.solvers import Solutions, Solver, block_size
+from genboot.weights import Grid, Stream
 from genboot.xla import Resident, cast, compiled, in_blocks, pytree
 
 ARCHITECTURES = ("anchored", "wm-mlp", "mlp")
-_WIDTH = 256
-_DEPTH = 3
 
 
 @pytree("architecture")
@@ -29,74 +27,98 @@ class Network:
 
     @classmethod
     def initial(
-        cls, architecture: str, problem: TrainingProblem, rng: np.random.Generator
+        cls,
+        architecture: str,
+        problem: TrainingProblem,
+        rng: np.random.Generator,
+        width: int | None = None,
+        depth: int | None = None,
     ) -> "Network":
-        """Before training. Every last layer is zero, so a plain network starts at the full fit."""
+        """Before training."""
         if architecture == "anchored":
             return cls(architecture, cast(problem.initial(rng), np.float32))
         m, p = problem.n_inputs, len(problem.model.terms)
-        require_room("Training this network", m, 8 * _WIDTH, "Use n_subgroups.")
-        parameters = {
-            "input": rng.normal(0, m**-0.5, (m, _WIDTH)),
-            "position": rng.normal(0, 1, _WIDTH),
-            "hidden": rng.normal(0, _WIDTH**-0.5, (_DEPTH - 1, _WIDTH, _WIDTH)),
-            "bias": np.zeros((_DEPTH, _WIDTH)),
-            "output": np.zeros((_WIDTH, p)),
-            "output_bias": np.zeros(p),
-        }
-        if architecture == "wm-mlp":
-            parameters |= {"gate": np.zeros((_WIDTH, m)), "gated_output": np.zeros((m, p))}
+        require_room("Training this network", m, 8 * (width or 128), "Use n_subgroups.")
+        weights = np.vstack(list(problem.plan.weights(Stream.TRAINING, range(16)).values()))
+        sizes = m, p, float(np.std(weights / weights.mean(axis=1, keepdims=True))), width, depth
+        if architecture == "mlp":
+            return cls(architecture, cast(plain.initial_mlp(rng, *sizes), np.float32))
+        parameters = plain.initial_wm_mlp(rng, problem.unit_factors(), *sizes)
         return cls(architecture, cast(parameters, np.float32))
 
     def __call__(self, task: Task, weights: Any, position: Any) -> tuple[Any, Any]:
         """δ (B, p) for weights (B, m), and what the task loaded on the way."""
         weights = weights / jnp.maximum(weights.mean(axis=1, keepdims=True), 1e-30)
-        loaded, layers = task.load(weights, position), self.parameters
+        loaded = task.load(weights, position)
         if self.architecture == "anchored":
-            return task.anchored(layers, loaded), loaded
-        first = (weights - 1) @ layers["input"] + position * layers["position"]
-        hidden = jax.nn.relu(first + layers["bias"][0])
-        for matrix, bias in zip(layers["hidden"], layers["bias"][1:], strict=True):
-            hidden += jax.nn.relu(hidden @ matrix + bias)
-        delta = hidden @ layers["output"] + layers["output_bias"]
-        if self.architecture == "wm-mlp":  # Σ_i w_i h_i(w), which has the shape of a Newton step
-            gates = 1 + hidden @ layers["gate"] / _WIDTH**0.5
-            delta += ((weights - 1) * gates) @ layers["gated_output"]
-        return delta, loaded
+            return task.anchored(self.parameters, loaded), loaded
+        return plain.forward(self.parameters, weights, position), loaded
 
 
 @compiled
-def _forward(network: Network, task: Task, weights: Any, position: Any) -> Any:
+def forward(network: Network, task: Task, weights: Any, position: Any) -> Any:
+    """δ by the network, and by the first-order map."""
     delta, loaded = network(task, weights, position)
     return delta, task.first_order(loaded)
 
 
 class NetworkSolver:
-    """A `Solver` over a fixed grid. Its weights are what the problem's task reads."""
+    """A `Solver` over a fixed grid. It takes a weight for each row, or for each of its own units.
+
+    Args:
+        reach: The largest `distances` that its audit covered. Beyond them, `exact` solves.
+    """
 
     def __init__(
-        self, network: Network, task: Resident[Task], problem: TrainingProblem, grid: Grid
+        self,
+        network: Network,
+        task: Resident[Task],
+        problem: TrainingProblem,
+        grid: Grid,
+        reach: list[float] | None = None,
+        exact: Solver | None = None,
     ) -> None:
-        self.network, self.task = Resident(network), task
+        self.network, self.task, self.reach, self.exact = Resident(network), task, reach, exact
         self.positions = problem.domain.positions(grid).astype(np.float32)
         self.frames = [problem.frame(point) for point in grid]
+        self.units, self.n_scales = problem.units, problem.model.family.n_scales
+        self.first_rows = None
+        if self.units is not None and self.units.of_row is not None:
+            self.first_rows = np.unique(self.units.of_row, return_index=True)[1]
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
-        return Solutions.solved(self.answers(weights, 1)[0])
+        fits, _, distances = self.answers(weights, first_order=False)
+        if self.exact is None or self.units is None:
+            return Solutions.solved(fits)
+        outside: Array = ~np.asarray((distances <= (self.reach or np.inf)).all(axis=1))
+        by_row = weights.shape[1] != self.units.count or self.first_rows is None
+        if by_row and self.first_rows is not None:  # it knows no weights that vary within a unit
+            outside |= ~np.isclose(self.units.expand(weights[:, self.first_rows]), weights).all(1)
+        if not outside.any():
+            return Solutions.solved(fits)
+        rows = weights[outside] if by_row else self.units.expand(weights[outside])
+        return Solutions.solved(fits).replaced(outside, self.exact.solve(rows, grid))
 
-    def answers(self, weights: Array, count: int = 2) -> list[Array]:
-        """The fits (B, K, p) of the network and then, if `count` is 2, of the first-order map."""
+    def answers(self, weights: Array, first_order: bool = True) -> tuple[Array, Array, Array]:
+        """The network's fits (B, K, p), the first-order map's, and two distances (B, 2).
+
+        Those are the first-order map's from the full fit, and the network's from that map.
+        """
+        if self.first_rows is not None and weights.shape[1] != len(self.first_rows):
+            weights = weights[:, self.first_rows]
         weights = weights.astype(np.float32, copy=False)
-        shape = len(weights), len(self.frames), len(self.frames[0][0])
-        fits = [np.empty(shape) for _ in range(count)]
+        fits = np.empty((1 + first_order, len(weights), len(self.frames), len(self.frames[0][0])))
         for k, (centre, basis) in enumerate(self.frames):
-            deltas = in_blocks(
-                lambda block, k=k: _forward(
+            delta, linear = in_blocks(
+                lambda block, k=k: forward(
                     self.network.tree, self.task.tree, block, self.positions[k]
                 ),
                 min(256, block_size(weights.shape[1])),
                 weights,
             )
-            for array, delta in zip(fits, deltas, strict=False):
-                array[:, k] = centre + (delta * basis if basis.ndim == 1 else delta @ basis.T)
-        return fits
+            for array, own in zip(fits, (delta, linear), strict=False):
+                array[:, k] = centre + own @ basis.T
+        scales = fits[..., fits.shape[-1] - self.n_scales :]
+        np.abs(scales, out=scales)
+        with np.errstate(all="ignore"):
+            return fits[0], fits[-1], np.linalg.norm([linear, delta - linear], axis=2).T

@@ -128,7 +128,7 @@ class PenalisedProblem(TrainingProblem):
         return cast(task, np.float32)
 
     def frame(self, point: Point) -> tuple[Array, Array]:
-        position = self.domain.positions(Grid.of(*point)).astype(np.float32)[0]
+        position = self.domain.positions(Grid.of(*point)).astype(np.float32)[0, 0]
         return self._basis @ anchor_at(self._anchors, position).astype(float), self._basis
 
     def coordinates(self, fits: Array, grid: Grid) -> Array:

@@ -58,7 +58,7 @@ class QuantileTask:
     n_near: int
 
     def load(self, weights: Any, position: Any) -> _Loaded:
-        tau = self.ends[0] + (position + 1) / 2 * (self.ends[1] - self.ends[0])
+        tau = self.ends[0] + (position[1] + 1) / 2 * (self.ends[1] - self.ends[0])
         knot = _knot_at(self.knots, tau)
         design, residuals = self.design, self.response - self.design @ knot.centres
         own, outside = knot.scales * self.weights, jnp.zeros((len(weights), design.shape[1]))
@@ -235,13 +235,13 @@ class QuantileProblem(TrainingProblem):
             basis, curvature = self._standardised(tau)
             shift = inverse @ (self.exact.expansion(tau).estimate - centre)
             columns.append((shift, inverse @ basis, 1 / (curvature * self._loss_scale)))
-        return Knots(logit(self._levels), *map(np.array, zip(*columns, strict=True)))
+        return Knots(*(np.array([c]) for c in (logit(self._levels), *zip(*columns, strict=True))))
 
     def _count_near(self, design: Array, response: Array) -> int:
         """Rows that may change sides at any level, rounded up so that compiled code is reused."""
         n, p = design.shape
         reach, count = _REACH * np.sqrt((1 + self.plan.nested) / p), 64 + 4 * p
-        for centre, basis in zip(self._knots.centres, self._knots.bases, strict=True):
+        for centre, basis in zip(self._knots.centres[0], self._knots.bases[0], strict=True):
             near = np.abs(response - design @ centre) < reach * np.linalg.norm(basis)
             count = max(count, int(near.sum()))
         rounded = 1 << count.bit_length()
@@ -251,9 +251,9 @@ class QuantileProblem(TrainingProblem):
 
 def _knot_at(knots: Knots, tau: Any) -> Knots:
     """Works on NumPy or JAX arrays."""
-    first, last = knots.values[0], knots.values[-1]
+    first, last = knots.values[0, 0], knots.values[0, -1]
     share = (tau.__array_namespace__().log(tau / (1 - tau)) - first) / (last - first + 1e-30)
-    return knots.at(2 * share.clip(0, 1) - 1)
+    return knots.at((0, 2 * share.clip(0, 1) - 1))
 
 
 def _size(vectors: Any) -> Any:

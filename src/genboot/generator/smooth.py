@@ -1,4 +1,7 @@
-"""The generator's task for a smooth loss, with a weight for each row."""
+"""The network for a smooth objective that takes steps on the data's own score.
+
+It serves ranges of λ and η, and single points at which the expansion cannot be made to pass.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,27 +24,10 @@ from genboot.xla import cast, pytree
 _KNOTS = 17
 
 
-class ScoreSteps:
-    """The maps of a task whose `load` returns the position first."""
-
-    def objective(self, delta: Any, loaded: Any) -> Any:
-        raise NotImplementedError
-
-    def score(self, delta: Any, loaded: Any) -> Any:
-        return jax.grad(lambda at: self.objective(at, loaded).sum())(delta)
-
-    def first_order(self, loaded: Any) -> Any:
-        raise NotImplementedError
-
-    def anchored(self, parameters: Any, loaded: Any) -> Any:
-        first_score = -self.first_order(loaded)
-        return take_steps(parameters, lambda at: self.score(at, loaded), first_score, loaded[0])
-
-
 @pytree()
 @dataclass(frozen=True)
 class Knots:
-    """Full-data fits over the span, in the objective's coordinates, to interpolate between."""
+    """Full-data fits over a domain, to interpolate between. Arrays are (λ, η, ...)."""
 
     values: Any
     centres: Any
@@ -49,21 +35,24 @@ class Knots:
     scales: Any
 
     def at(self, position: Any) -> "Knots":
-        """Works on NumPy or JAX arrays."""
-        xp, last = self.values.__array_namespace__(), len(self.values) - 1
-        distance = xp.abs((position + 1) / 2 * last - xp.arange(last + 1, dtype=self.values.dtype))
-        shares = xp.maximum(1 - distance, 0)
-        return Knots(*(xp.tensordot(shares, column, 1) for column in vars(self).values()))
+        """Bilinear interpolation at a position (2,). Works on NumPy or JAX arrays."""
+        xp, shares = self.values.__array_namespace__(), []
+        for place, count in zip(position, self.values.shape, strict=False):
+            distance = abs(
+                (place + 1) / 2 * (count - 1) - xp.arange(count, dtype=self.values.dtype)
+            )
+            shares.append(xp.maximum(1 - distance, 0))
+        both = xp.outer(*shares)
+        return Knots(*(xp.tensordot(both, column, 2) for column in vars(self).values()))
 
 
-@pytree("over_lambda")
+@pytree()
 @dataclass(frozen=True)
-class SmoothTask(ScoreSteps):
+class SmoothTask:
     """The model's own objective."""
 
     whitened: Objective
     knots: Knots | None
-    over_lambda: bool
 
     def load(self, weights: Any, position: Any) -> Any:
         origin = jnp.zeros((len(weights), len(self.whitened.centre)), weights.dtype)
@@ -73,12 +62,18 @@ class SmoothTask(ScoreSteps):
         _, weights, knot, _ = loaded
         if knot is None:
             return self.whitened.value(delta, weights)
-        point = {"lam": jnp.exp(knot.values)} if self.over_lambda else {"eta": knot.values}
-        objective = replace(self.whitened, **point)
+        objective = replace(self.whitened, lam=jnp.exp(knot.values[0]), eta=knot.values[1])
         return knot.scales * objective.value(knot.centres + delta @ knot.bases.T, weights)
 
     def first_order(self, loaded: Any) -> Any:
-        return -self.score(loaded[-1], loaded)
+        return -self._score(loaded[-1], loaded)
+
+    def anchored(self, parameters: Any, loaded: Any) -> Any:
+        first = -self.first_order(loaded)
+        return take_steps(parameters, lambda at: self._score(at, loaded), first, loaded[0].sum())
+
+    def _score(self, delta: Any, loaded: Any) -> Any:
+        return jax.grad(lambda at: self.objective(at, loaded).sum())(delta)
 
 
 class SmoothProblem(TrainingProblem):
@@ -88,17 +83,19 @@ class SmoothProblem(TrainingProblem):
 
     @staticmethod
     def supports(exact: ExactSolver, plan: Plan) -> bool:
-        return isinstance(exact, SmoothSolver)
+        return type(exact) is SmoothSolver
 
     @cached_property
     def _middle(self) -> Any:
-        return self.exact.full_fit(self.domain.spread(3)[int(not self.domain.single)])
+        return self.exact.full_fit((grid := self.domain.spread(3))[len(grid) // 2])
 
     @cached_property
     def _knots(self) -> Knots | None:
         if self.domain.single:
             return None
-        middle, grid, columns = self._middle.objective, self.domain.spread(_KNOTS), []
+        lams, etas = self.domain.lam, self.domain.eta
+        count = _KNOTS if lams.single or etas.single else _KNOTS // 2 + 1
+        middle, grid, columns = self._middle.objective, self.domain.spread(count), []
         inverse = np.linalg.inv(middle.basis)
         for point in grid:
             objective = self.exact.full_fit(point).objective
@@ -106,13 +103,15 @@ class SmoothProblem(TrainingProblem):
             backward = np.linalg.solve(objective.basis, middle.basis)
             basis = inverse_root(backward.T @ backward)
             scale = objective.weights.sum() / middle.weights.sum()
-            columns.append((inverse @ (objective.centre - middle.centre), basis, scale))
-        values = grid.eta if self.domain.lam.single else np.log(grid.lam)
-        return Knots(values, *(np.array(column) for column in zip(*columns, strict=True)))
+            values = np.log(max(point.lam, 1e-300)), point.eta
+            columns.append((values, inverse @ (objective.centre - middle.centre), basis, scale))
+        shape = len(lams.spread(count)), -1
+        arrays = map(np.array, zip(*columns, strict=True))
+        return Knots(*(array.reshape(*shape, *array.shape[1:]) for array in arrays))
 
     @cached_property
     def task(self) -> SmoothTask:
-        task = SmoothTask(self._middle.objective, self._knots, not self.domain.lam.single)
+        task = SmoothTask(self._middle.objective, self._knots)
         return cast(task, np.float32)
 
     def frame(self, point: Point) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from genboot.model.columns import as_frame, checked_columns
 from genboot.model.source import Source, require_same_order
 from genboot.weights.units import Units
 
-LABELS = ("cluster", "resample_within", "strata")
+LABELS = ("cluster", "resample_within", "strata", "group")
 
 
 def read_extra(source: Source, role: str, value: Any) -> pd.Series:

@@ -39,10 +39,8 @@ def digest(parts: list[Any]) -> str:
 def settings(family: Family) -> list[Any]:
     """A family's name and declared fields. A subclass that inherits its name adds its class's."""
     name = family.name + f" {type(family).__name__}" * ("name" not in vars(type(family)))
-    return [
-        name,
-        {field.name: getattr(family, field.name) for field in fields(family) if field.compare},
-    ]
+    ignored = {field.name for field in fields(family) if not field.compare}
+    return [name, {key: value for key, value in vars(family).items() if key not in ignored}]
 
 
 def _plain(value: Any) -> Any:

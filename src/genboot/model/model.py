@@ -10,11 +10,13 @@ from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.errors import GenbootError, listed, warn
 from genboot.families import Family, as_family
+from genboot.families.random_intercept import RandomIntercept
 from genboot.model import checks
 from genboot.model.columns import as_frame, numbers_or_missing, require_columns
 from genboot.model.extras import LABELS, crossed_codes, label_codes, read_extra, sampling_units
 from genboot.model.fingerprint import digest
 from genboot.model.given_weights import counted_once
+from genboot.model.groups import Groups
 from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix
 from genboot.model.trials import as_trials
 from genboot.penalties import Penalty, as_penalty
@@ -31,7 +33,7 @@ class Model:
     value are left out, and so are columns that earlier ones explain.
 
     Args:
-        formula: Such as `"y ~ x + C(group) + bs(age, df=5)"`, in R's or formulaic's notation.
+        formula: Such as `"y ~ x + bs(age, df=5) + (1 | clinic)"`, in R's or formulaic's notation.
         data: A pandas or polars frame, or a dict of arrays.
         family: "gaussian", "binomial", "poisson", "gamma" (log link), "lad", "quantile", "huber",
             "cox", or a family such as `Quantile`, `Huber` or `Cox`.
@@ -70,6 +72,7 @@ class Model:
     n_missing: int
     dropped: tuple[str, ...]
     baselines: Array | None  # each row's stratum, in a family that has a baseline
+    groups: Groups | None  # of a random intercept
     trials: bool  # whether binomial counts were split into their trials
     source: Any
     table: Table
@@ -152,12 +155,13 @@ class Model:
     @property
     def terms(self) -> list[str]:
         """The coefficients' names."""
-        return [self.table.terms[j] for j in self._kept]
+        scales = [f"sd({self.source.group})", "sd(residual)"][: self.family.n_scales]
+        return [self.table.terms[j] for j in self._kept] + scales
 
     @property
     def predictors(self) -> Design | None:
-        """The linear predictor, or None for a model from a loss."""
-        if self._design is None:
+        """The linear predictor, if the terms are just its coefficients."""
+        if self._design is None or self.family.n_scales:
             return None
         offset = 0.0 if self.offset is None else self.offset
         return Design(self._design, self.weights, self.intercept, offset, self.baselines)
@@ -165,7 +169,7 @@ class Model:
     @property
     def clustered(self) -> bool:
         """Whether the units are clusters."""
-        return self._options["cluster"] is not None
+        return self._options["cluster"] is not None or self.groups is not None
 
     @property
     def selects_terms(self) -> bool:
@@ -254,7 +258,10 @@ class Model:
             raise GenbootError(f"One weight is negative ({values.min():g}). Use weights from 0 up.")
         if (values @ self.weights == 0).any():
             raise GenbootError("Some weights are zero for every row. Leave those replicates out.")
-        return counted_once(values, self.weights)
+        values = counted_once(values, self.weights)
+        if self.groups:
+            self.groups.require_constant(values, "weights")
+        return values
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the model."""
@@ -306,10 +313,14 @@ class Model:
         penalty = as_penalty(options["penalty"], family.unpack)
         lam = checks.checked_lam(options["lam"], penalty)
         read = {role: read_extra(source, role, value) for role, value in _roles(options).items()}
+        if source.group is not None:
+            read["group"] = read_extra(source, "group", source.group)
         extras = dict(read)
         rows, n_missing = checks.rows_kept(source, extras, family)
         extras = {role: column.iloc[rows] for role, column in extras.items()}
 
+        if "group" in extras:
+            extras.setdefault("cluster", extras["group"])
         table = source.table(rows, not family.has_baseline, penalty is not None)
         checks.check_formula(family, source, table, "offset" in extras)
         rows, table, extras, trials = as_trials(family, source, rows, table, extras)
@@ -328,7 +339,11 @@ class Model:
             factors = penalty.factors_for(table.terms, table.intercept)
         kept = checks.terms_kept(table, weights, factors, baselines)
         penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())
-        design = table.design
+        design, factors, groups = table.design, factors[kept], None
+        if "group" in extras:
+            groups = _groups(family, source, extras, options, response)
+            family = RandomIntercept(family)  # type: ignore[arg-type]
+            factors = np.pad(factors, (0, family.n_scales))
         if design is not None:
             design = np.ascontiguousarray(design if kept.all() else design[:, kept])
 
@@ -342,7 +357,8 @@ class Model:
             offset=np.sum(offsets, axis=0) if offsets else None,
             weights=weights,
             units=sampling_units(len(rows), extras),
-            factors=factors[kept],
+            factors=factors,
+            groups=groups,
             event=event,
             n_missing=n_missing,
             dropped=tuple(np.array(table.terms)[~kept].tolist()),
@@ -360,6 +376,16 @@ class Model:
                 value.flags.writeable = False
         if self.dropped:
             warn(f"Dropped {listed(self.dropped)}: collinear with the terms before.")
+
+
+def _groups(
+    family: Family, source: Source, extras: dict[str, Any], options: dict[str, Any], y: Array
+) -> Groups:
+    if source.form == "cbind" and options["case_weights"] is not None:
+        raise GenbootError("With a random intercept, cbind takes no case_weights. Leave them out.")
+    proportions = family.binary and "case_weights" in extras and bool((y % 1 > 0).any())
+    counted = family.can_diverge and not family.binary
+    return Groups.of(extras, source.form == "cbind" or proportions, counted)
 
 
 def _roles(options: dict[str, Any]) -> dict[str, Any]:

@@ -76,6 +76,7 @@ class Source:
     Attributes:
         complete: (rows,) whether a row has every value that the model reads.
         form: "cbind" or "Surv", for a response that is written so.
+        group: The column of a random intercept.
         implied: The columns that a formula's `.` brought in.
     """
 
@@ -83,6 +84,7 @@ class Source:
     index: pd.Index | None
     complete: Array
     form: str | None = None
+    group: str | None = None
     implied: Collection[str] = ()
 
     def column(self, name: str, is_label: bool) -> pd.Series:

@@ -11,6 +11,13 @@ import numpy as np
 from genboot.errors import GenbootError, unknown_name
 from genboot.xla import settings
 
+_UNKNOWN_TURNS = 10
+_FREE = {"broadcast_in_dim", "convert_element_type", "reshape", "slice", "squeeze", "transpose"}
+_COSTS = {"div": 4, "sqrt": 4, "rsqrt": 4, "lgamma": 60, "digamma": 60, "erf": 20, "erfc": 20}
+_COSTS |= dict.fromkeys(
+    ("exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "pow"), 10
+)
+
 
 class Trace(NamedTuple):
     """What tracing shows.
@@ -19,10 +26,12 @@ class Trace(NamedTuple):
         digest: Changes with the computation, as when a global that the function reads changes.
             Compiled code is kept by it alone, so it covers the derivatives and every constant.
         reads: For each argument, a pytree that marks the leaves on which the result depends.
+        operations: How many additions its value and one derivative are worth.
     """
 
     digest: str
     reads: Any
+    operations: float
 
 
 def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any) -> Trace:
@@ -60,7 +69,25 @@ def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any)
     jaxpr = closed.jaxpr
     used = {id(v) for v in (*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars))}
     reads = [id(variable) in used for variable in jaxpr.invars]
-    return Trace(digest.hexdigest(), jax.tree.unflatten(jax.tree.structure(arguments), reads))
+    reads = jax.tree.unflatten(jax.tree.structure(arguments), reads)
+    return Trace(digest.hexdigest(), reads, _operations(jaxpr))
+
+
+def _operations(jaxpr: Any) -> float:
+    """XLA's own count takes a loop's body once, however often it runs, so the trace is counted."""
+    total = 0.0
+    for step in jaxpr.eqns:
+        name, inner = step.primitive.name, list(core.jaxprs_in_params(step.params))
+        if inner:
+            turns = step.params.get("length", _UNKNOWN_TURNS if name == "while" else 1)
+            total += turns * sum(map(_operations, inner))
+        elif name not in _FREE:
+            sizes = [getattr(v.aval, "size", 1) for v in (*step.invars, *step.outvars)]
+            if name == "dot_general":  # m k × k n gives m n, in m k n steps that BLAS does quickly
+                total += np.sqrt(np.prod(sizes, dtype=float)) / 4
+            else:
+                total += max(sizes) * _COSTS.get(name, 1)
+    return total
 
 
 def _constants(part: Any) -> Iterator[bytes]:

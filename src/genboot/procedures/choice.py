@@ -1,10 +1,12 @@
 """The choice between the exact solver and a generator, from costs and audits and never a clock."""
 
 from dataclasses import replace
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from genboot.errors import GenbootError, warn
-from genboot.generator.choose import NoGenerator, training_problem
+from genboot.generator.choose import NoGenerator, training_problems
+from genboot.generator.problem import TrainingProblem
 from genboot.limits import require_choice
 from genboot.procedures.runner import Runner
 from genboot.procedures.subgroups import automatic_counts, automatic_groups, requested_groups
@@ -13,6 +15,9 @@ from genboot.weights import Plan
 
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator
+
+_AT_RISK = 0.2  # of the exact cost, which is lost if no generator passes
+_COMPILING = 1.5  # the cost of setting training up
 
 
 def choose_runner(
@@ -52,31 +57,43 @@ def _cheaper(runner: Runner, may_group: bool) -> Runner:
     # On folds an exact path reuses each fit, and a network cannot tell when a level is left out.
     if budget < exact.least_training_cost or plan.folds or plan.sampler.matrix is not None:
         return runner
-    from genboot.generator.grouped import grouped_costs
+    from genboot.generator.expansion import ExpansionProblem
 
     try:
-        cost = training_problem(exact, plan).cost(plan)
+        problem = next(training_problems(exact, plan))
         if counts := may_group and automatic_counts(exact, plan):
-            training, draw = grouped_costs(exact, counts[0])
-            cost = training + plan.n_fits * draw
-        if cost > budget or exact.failure_likely(plan.sampler, plan.n_resamples, plan.n_inner):
+            problem = ExpansionProblem(exact, plan, counts[0])
+        if not _worth_trying(problem, budget):
+            return runner
+        if exact.failure_likely(plan.sampler, plan.n_resamples, plan.n_inner):
             return runner
         grouped = automatic_groups(exact, plan) if counts else plan
-        if training_problem(exact, grouped).cost(grouped) > budget:
+        if not _worth_trying(problem := next(training_problems(exact, grouped)), budget):
             return runner
-        generator = _trained(exact, grouped, runner.progress)
+        training = min(_AT_RISK * budget - problem.training_cost(), budget - problem.cost(plan))
+        generator = _trained(exact, grouped, runner.progress, training - _COMPILING)
     except NoGenerator:
         return runner
     chosen = replace(runner, plan=grouped, generator=generator, fallback=plan)
     return chosen if generator.audit.passed else runner
 
 
-def _trained(exact: ExactSolver, plan: Plan, progress: bool | None) -> "Generator":
+def _worth_trying(problem: TrainingProblem, budget: float) -> bool:
+    """An expansion over subgroups seldom fails. Any other may put only so much at risk."""
+    safe = getattr(problem, "by_rows", False) or problem.reads_data
+    return problem.cost(problem.plan) < budget and (
+        safe or problem.training_cost() < _AT_RISK * budget
+    )
+
+
+def _trained(
+    exact: ExactSolver, plan: Plan, progress: bool | None, budget: float = inf
+) -> "Generator":
     from genboot.generator.generator import Generator
     from genboot.generator.training import Schedule
 
-    schedule = Schedule(always=False, progress=progress)
-    return Generator.trained(training_problem(exact, plan), "anchored", schedule)
+    schedule = Schedule(always=False, progress=progress, budget=budget)
+    return Generator.trained(exact, plan, "anchored", schedule)
 
 
 def _supplied(

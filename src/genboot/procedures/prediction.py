@@ -24,7 +24,7 @@ class LinearPredictor:
         new = model.new_rows(new_data, offset)
         if not len(new.design):
             raise GenbootError("The new data has no rows.")
-        return cls(new.design, new.offset)
+        return cls(np.pad(new.design, [(0, 0), (0, model.family.n_scales)]), new.offset)
 
     def __call__(self, theta: Array) -> Array:
         return theta @ self.design.T + self.offset

@@ -140,16 +140,19 @@ class Quantity:
             self.draws(Solutions(fit.estimate[None, None], status, directions), self._ones(1))[0]
         )
 
-    def reached(self, fit: Fit) -> Array | None:
-        """As `Sample.reached`. Coefficients have no bounds."""
-        if not self.steps:
+    def reached(self, fit: Fit, n_scales: int) -> Array | None:
+        """As `Sample.reached`. Of the terms, only the last `n_scales` have a bound, at 0."""
+        if not self.steps and not n_scales:
             return None
+        lowest = np.append(np.full(len(fit.estimate) - n_scales, -np.inf), np.zeros(n_scales))
         ways, values = np.vstack([fit.probes, -fit.probes]), [self.estimate[None]]
         spread = generic_vectors(len(ways), len(self.own_weights)) if self.weighted else None
         for distance in (8, 32, 1024):  # in standard errors
             weights = None if spread is None else np.exp(np.log(distance) * spread)
             with _quiet_trial():
-                values.append(self.values(fit.estimate + distance * ways, weights))
+                values.append(
+                    self.values(np.maximum(fit.estimate + distance * ways, lowest), weights)
+                )
         far = np.vstack(values)
         return np.array([np.fmin.reduce(far), np.fmax.reduce(far)])
 

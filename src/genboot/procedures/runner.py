@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from genboot.arrays import Array
 from genboot.generator.audit import Audit
 from genboot.solvers import (
     OUTER_TOLERANCE,
@@ -74,14 +73,16 @@ class Runner:
 
     def solver(self, tolerance: float = OUTER_TOLERANCE) -> Solver:
         """The chosen solver, light enough to send to workers."""
-        if self.generator is None:
-            return self.exact.for_resampling(self.plan.sampler, self.plan.grid, tolerance)
-        return self.generator.solver(self.plan.grid)
+        generator, grid = self.generator, self.plan.grid
+        if generator and generator.problem.reads_data:
+            return generator.solver(grid, None)
+        exact = self.exact.for_resampling(self.plan.sampler, grid, tolerance)
+        return generator.solver(grid, exact) if generator else exact
 
     def refit(self, tolerance: float = OUTER_TOLERANCE) -> Callable[..., Solutions]:
         """Maps weights as the sampler draws them, and any starts, to the fits over the grid."""
         solver, grid, units = self.solver(tolerance), self.plan.grid, self.plan.sampler.units
-        if self.generator and self.generator.problem.takes_groups:
+        if self.generator and self.generator.problem.reads(units):
             return lambda weights, starts: solver.solve(weights, grid, starts)
         return lambda weights, starts: solver.solve(units.expand(weights), grid, starts)
 
@@ -92,30 +93,35 @@ class Runner:
 
     def replicates(self, indices: range, may_change: bool = True) -> tuple["Runner", Solutions]:
         """Solve outer replicates. Returns the runner that did, which "auto" may have changed."""
-        solutions = self._solve(indices)
-        if self.generator is None or self.fallback is None:
+        exact, generator = replace(self, generator=None), self.generator
+        if generator is None:
+            return self, self._solve(indices)
+        # The outer replicates of a double bootstrap are few, and their quantiles are its limits.
+        by_exact = self.plan.nested and generator.audit.reach and not self.plan.subgroups
+        solutions = (exact if by_exact else self)._solve(indices)
+        if self.fallback is None:
             return self, solutions
-        # A network is least sure far from its training weights, and hides any failure there.
-        fits = solutions.coefficients.reshape(len(indices), -1)
-        distance = np.abs(fits - fits.mean(axis=0)) / (fits.std(axis=0) + 1e-300)
-        extremes = np.sort(np.argsort(distance.max(axis=1))[-_EXTREMES:])
-        exact = replace(self, generator=None, progress=False)._solve(
-            indices.start + extremes, solutions.coefficients[extremes]
-        )
-        if np.isfinite(fits).all() and not exact.status.any():
-            solutions.coefficients[extremes] = exact.coefficients
+        if generator.audit.reach is None:
+            # A network is least sure far from its training weights, and hides any failure there.
+            fits = solutions.coefficients.reshape(len(indices), -1)
+            distance = np.nan_to_num(
+                np.abs(fits - fits.mean(0)) / (fits.std(0) + 1e-300), nan=np.inf
+            ).max(1)
+            extreme = distance >= np.sort(distance)[-_EXTREMES:][0]
+            chosen = indices.start + np.flatnonzero(extreme)
+            solutions = solutions.replaced(extreme, replace(exact, progress=False)._solve(chosen))
+        if not solutions.status.any():
             return self, solutions
         if not may_change:  # earlier draws fix the weights, so only the solver can give way
-            return self, replace(self, generator=None)._solve(indices)
+            return self, exact._solve(indices)
         runner = replace(self, plan=self.fallback, generator=None, fallback=None)
         return runner, runner._solve(indices)
 
-    def _solve(self, indices: Any, starts: Array | None = None) -> Solutions:
+    def _solve(self, indices: Any) -> Solutions:
         sampler, refit = self.plan.sampler, self.refit()
 
         def job(places: range) -> Solutions:
-            block = np.s_[places.start : places.stop]
-            return refit(sampler.outer(indices[block]), None if starts is None else starts[block])
+            return refit(sampler.outer(indices[places.start : places.stop]), None)
 
         blocks = split(range(len(indices)), self.block)
         return Solutions.stacked(list(self.stream(job, blocks, self.block, "Resampling")))

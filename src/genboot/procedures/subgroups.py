@@ -31,7 +31,7 @@ def requested_groups(exact: ExactSolver, plan: Plan, n_subgroups: Any) -> Plan:
 
 def automatic_counts(exact: ExactSolver, plan: Plan) -> list[int]:
     """The numbers of groups that `n_subgroups="auto"` would try, in turn."""
-    from genboot.generator.grouped import expands_by_group
+    from genboot.generator.expansion import ExpansionProblem
 
     model, sampler = exact.model, plan.sampler
     first = max(1024, 16 * len(model.terms), 3 * len(sampler.units.sizes))
@@ -39,7 +39,8 @@ def automatic_counts(exact: ExactSolver, plan: Plan) -> list[int]:
     large = len(model.rows) >= _LEAST_ROWS_A_GROUP * max(first, 1024)
     if not large or not sampler.scheme.exchangeable or sampler.units.repeated:
         return []
-    return [first * 4**k for k in range(8) if expands_by_group(exact, plan, first * 4**k)]
+    counts = (first * 4**k for k in range(8) if 2 * first * 4**k <= len(model.rows))
+    return [count for count in counts if ExpansionProblem.supports(exact, plan, count)]
 
 
 def automatic_groups(exact: ExactSolver, plan: Plan) -> Plan:

@@ -1,5 +1,6 @@
 """`gb.train`, and the opening of a saved generator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,9 @@ from genboot import storage
 from genboot.arrays import Array
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, warn
-from genboot.generator.choose import training_problem
 from genboot.generator.generator import Generator, checked_schedule
 from genboot.generator.networks import ARCHITECTURES
-from genboot.limits import require_choice
+from genboot.limits import require_choice, require_count
 from genboot.model.model import Model
 from genboot.procedures.cross_validation.folds import read_folds
 from genboot.procedures.cross_validation.held_out import with_folds
@@ -32,6 +32,8 @@ def train(
     architecture: str = "anchored",
     rng: Any = None,
     *,
+    width: int | None = None,
+    depth: int | None = None,
     learning_rate: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
@@ -52,12 +54,19 @@ def train(
         n_subgroups: As for `bootstrap`.
         architecture: "anchored", or the method's authors' "wm-mlp" or "mlp".
         rng: A seed or a NumPy generator.
-        learning_rate: Adam's first rate. It is cut whenever the error stops falling.
-        max_steps: The most steps to take: by default 2,000 anchored, or 20,000 otherwise.
+        width: Units in a hidden layer: by default 128, or 96 products in an anchored block.
+        depth: Layers: by default 3 for "mlp", and 4 weight-multiplicative ones for the others.
+        learning_rate: Adam's highest rate.
+        max_steps: The most steps to take.
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
     require_choice("architecture", architecture, ARCHITECTURES)
     schedule = checked_schedule(learning_rate, max_steps, progress)
+    sizes = {"width": width, "depth": depth}
+    sizes = {
+        name: size if size is None else require_count(name, size, 1) for name, size in sizes.items()
+    }
+    schedule = replace(schedule, width=sizes["width"], depth=sizes["depth"])
     exact = exact_solver(model)
     lams, etas = map(np.unique, exact.checked(lambdas, etas))
     if not len(grid := Grid.of(lams[:, None], etas)):
@@ -73,7 +82,7 @@ def train(
     plan = requested_groups(exact, plan, n_subgroups)
     if n_subgroups == "auto" and folds is None:
         plan = automatic_groups(exact, plan)
-    generator = Generator.trained(training_problem(exact, plan), architecture, schedule)
+    generator = Generator.trained(exact, plan, architecture, schedule)
     if not generator.audit.passed:
         warn(f"The generator's audit {generator.audit}.")
     return generator

@@ -12,6 +12,7 @@ _SOLVERS = (
     ("quantile", "QuantileSolver"),
     ("penalised", "PenalisedSolver"),
     ("smooth.solver", "SmoothSolver"),
+    ("random_intercept", "RandomInterceptSolver"),
     ("proximal.solver", "ProximalSolver"),
 )
 

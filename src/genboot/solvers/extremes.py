@@ -35,7 +35,7 @@ class ExtremeRows:
         sizes = [np.zeros((len(self.rows), part.shape[1])) for part in parts]
         for into, (rows, own) in zip(sizes, found, strict=True):
             into[np.searchsorted(self.rows, rows)] = own
-        counted = model.weights[self.rows] > 0
+        counted = (model.weights[self.rows] > 0) & (model.groups is None)
         self.rows, sizes = self.rows[counted], np.hstack(sizes)[counted]
         # In these coordinates all the rows' information is the identity, of which `_rest` is the
         # ordinary rows' part.

@@ -74,6 +74,11 @@ class Solutions:
             self.coefficients[replicates], self.status[replicates], self.directions[places]
         )
 
+    def replaced(self, chosen: Array, others: "Solutions") -> "Solutions":
+        """With other fits for the marked replicates."""
+        places = np.where(chosen, len(chosen) + np.cumsum(chosen) - 1, np.arange(len(chosen)))
+        return Solutions.stacked([self, others]).taken(places)
+
     def at(self, k: int) -> "Solutions":
         """The fits at one grid point."""
         kept = np.nonzero(self.status == Status.PARTIAL)[1] == k

@@ -99,6 +99,22 @@ class Plan:
                 kinds["inner folds"] = _within(kept, rng.random(kept.shape) * self.inner_folds >= 1)
         return kinds
 
+    def training_weights(self, indices: range, rng: np.random.Generator) -> Array:
+        """(B, U) a mixture of the kinds. Inner weights, which are the hardest, make up most."""
+        share = range(indices.start, indices.start + -(-len(indices) // 4))
+        kinds = replace(self, n_inner=0).weights(Stream.TRAINING, indices)
+        if self.nested:
+            sampler = self.sampler.on(Stream.TRAINING)
+            pairs = zip(share[::4], kinds["outer"], strict=False)
+            inner = [sampler.inner(b, outer, range(12), 12) for b, outer in pairs]
+            kinds = {kind: rows[-len(share) :] for kind, rows in kinds.items()}
+            kinds["inner"] = np.vstack(inner)
+        if self.folds and not self.n_resamples:  # these very folds will be asked for
+            chosen = rng.integers(len(self.folds), size=len(indices))
+            kinds["own folds"] = self.folds.unit_training(self.sampler.units, chosen)
+        weights = np.vstack(list(kinds.values()))
+        return weights[rng.permutation(len(weights))[: len(indices)]]
+
     def facts(self) -> dict[str, str]:
         """What a summary says about the subgroups."""
         if self.subgroups is None:

@@ -31,6 +31,7 @@ class Scheme:
     exchangeable: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
         SCHEMES[cls.name] = cls
 
     def check(self, units: Units) -> None:

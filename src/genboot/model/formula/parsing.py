@@ -28,6 +28,7 @@ class ParsedFormula:
         terms: In order of degree, with keys for their variables.
         variables: Those of the terms, by key.
         implied: The columns that only `.` brought in.
+        group: The column in `(1 | group)`.
     """
 
     responses: list[Expression]
@@ -37,6 +38,7 @@ class ParsedFormula:
     offsets: list[Expression]
     strata: list[Expression]
     implied: set[str]
+    group: str | None
 
     @property
     def expressions(self) -> list[Expression]:
@@ -69,8 +71,8 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
         variables.setdefault(key, variable)
         return key
 
-    words = []
-    for token in _tokens(formula):
+    words, (tokens, group) = [], _without_group(_tokens(formula))
+    for token in tokens:
         if token.kind is token.Kind.NAME:
             words.append(f"`{key_of(Expression.column(token.token))}`")
         elif token.kind is token.Kind.PYTHON:
@@ -80,7 +82,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
     text, written = " ".join(words), set(variables)
     left = _response_keys(formula, text)
     with_role = left + [k for k, v in variables.items() if v.function in ("offset", "strata")]
-    taken = set(reserved).union(*(variables[key].columns for key in with_role))
+    taken = {*reserved, group}.union(*(variables[key].columns for key in with_role))
     rest = [name for name in available if name not in taken] if "." in words else []
     context = {"__formulaic_variables_available__": [key_of(Expression.column(n)) for n in rest]}
     try:
@@ -119,6 +121,7 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
         roles["offset"],
         roles["strata"],
         {variable.name for key, variable in used.items() if key not in written},
+        group,
     )
 
 
@@ -128,6 +131,41 @@ def columns_named(formula: str, available: list[str]) -> list[str]:
     # Before the table is known, `x.size` may be a column or a property of the column `x`.
     unsure = () if available else re.findall(r"([\w.]+?)\.[^\W\d]\w*(?!\w|\s*\()", formula)
     return [name for name in columns if name not in unsure]
+
+
+def group_named(formula: str) -> str | None:
+    """The column of the formula's random intercept, if it has one."""
+    return _without_group(_tokens(formula))[1]
+
+
+def _without_group(tokens: list[Any]) -> tuple[list[Any], str | None]:
+    """Take `(1 | group)` out of a formula's tokens."""
+    words = [token.token for token in tokens]
+    bars = [
+        k
+        for k, word in enumerate(words)
+        if "|" in word and tokens[k].kind is tokens[k].Kind.OPERATOR
+    ]
+    depths = [words[:k].count("(") - words[:k].count(")") for k in bars]
+    if not any(depths):
+        return tokens, None
+    k = bars[0]
+    before, after = words[max(k - 3, 0) : k + 1], words[k + 2 : k + 4]
+    added = before in (["+", "(", "1", "|"], ["~", "(", "1", "|"]) and "~" in words[:k]
+    if (
+        depths != [1]
+        or not added
+        or after not in ([")"], [")", "+"], [")", "-"])
+        or tokens[k + 1].kind is not tokens[k].Kind.NAME
+    ):
+        raise GenbootError(
+            "The only random effect that genboot fits is one intercept, added as in "
+            "y ~ x + (1 | group), where group is a column. Random slopes, and crossed or nested "
+            "effects, are not supported. Keep one intercept, and pass any wider group as cluster=."
+        )
+    # Where it stands first, its 1 stays, so that the formula still has a term there.
+    kept = tokens[: k - 3] if before[0] == "+" else [*tokens[: k - 2], tokens[k - 1]]
+    return [*kept, *tokens[k + 3 :]], words[k + 1]
 
 
 def bare_names(formula: str) -> list[str]:

@@ -48,7 +48,11 @@ class FormulaSource(Source):
         self.index = self.frame.index
         self.parsed = parse(formula, list(self.frame.columns), self._reserved(roles))
         require_columns(self.frame, bare_names(formula))  # or a typo in ". - id" would do nothing
-        self.form, self.implied = self.parsed.form, self.parsed.implied
+        self.form, self.group, self.implied = (
+            self.parsed.form,
+            self.parsed.group,
+            self.parsed.implied,
+        )
         columns = checked_columns(self.frame, self.parsed.columns, self.parsed.labels)
         self.columns = columns.reset_index(drop=True)
         if not len(columns):

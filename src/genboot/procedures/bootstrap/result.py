@@ -179,9 +179,12 @@ class BootstrapResult(Draws):
 
     @cached_property
     def _bounded(self) -> Sample:
-        if not self._replicates or not self._quantity or not self._quantity.steps:
+        if not self._replicates or not self._quantity:
             return self._sample
-        return replace(self._sample, reached=self._quantity.reached(self._replicates.fit))
+        reached = self._quantity.reached(
+            self._replicates.fit, self._replicates.model.family.n_scales
+        )
+        return self._sample if reached is None else replace(self._sample, reached=reached)
 
     @cached_property
     def _accelerated(self) -> Sample:

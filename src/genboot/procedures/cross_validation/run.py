@@ -209,7 +209,7 @@ class Validation:
 def _solver(runner: Runner, resampled: bool) -> Solver:
     plan = runner.plan
     if runner.generator is not None:
-        return runner.generator.solver(plan.grid)
+        return runner.solver()
     return fold_solver(runner.exact, plan.sampler, plan.grid, resampled)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -190,6 +190,7 @@ class TotalScorer:
         n = padded_size(weights.shape[1])
 
         def total(block: Array, chosen: Array) -> Array:
-            return total_loss(self.losses, block, widened(weights[chosen], n), self.eta)
+            own = getattr(self.losses, "totals", partial(total_loss, self.losses))  # if not JAX's
+            return own(block, widened(weights[chosen], n), self.eta)
 
         return in_blocks(total, min(32, max(1, 2**18 // n)), theta, replicates)[:, None]

@@ -30,7 +30,9 @@ class ProximalSolver(ExactSolver):
 
     @staticmethod
     def supports(model: Model) -> bool:
-        return model.family.smooth and len(model.terms) <= MAX_UNPENALISED_TERMS
+        return (
+            model.family.smooth and not model.groups and len(model.terms) <= MAX_UNPENALISED_TERMS
+        )
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)

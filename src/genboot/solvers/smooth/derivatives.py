@@ -17,7 +17,7 @@ from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Units
-from genboot.xla import Resident, compiled, in_blocks, widened
+from genboot.xla import Resident, cast, compiled, in_blocks, widened
 
 Screen = Callable[[Array, Array], Array]
 
@@ -46,8 +46,16 @@ class Derivatives:
         return self.evaluate(np.zeros((1, self.objective.basis.shape[1])), weights[None])[1][0]
 
     def value_and_gradient(self, delta: Array) -> tuple[Array, Array]:
-        """The full data's value and gradient at δ (p,)."""
-        return _value_and_gradient(self._resident.tree, delta)
+        """The full data's, at δ (p,)."""
+        ones = np.ones((1, len(self.objective.weights)))
+        values, gradients = self.values_and_gradients(delta[None], ones)
+        return values[0], gradients[0]
+
+    def values_and_gradients(self, delta: Array, weights: Array) -> tuple[Array, Array]:
+        """As `evaluate`, without the Hessians, in the objective's own precision."""
+        objective = self._resident.tree
+        arrays = delta, widened(weights, len(objective.weights))
+        return _values_and_gradients(objective, *cast(arrays, objective.weights.dtype))
 
     def information(self, weights: Array) -> Array:
         """Matrices (B, p, p) that are singular in just the directions that the rows leave free."""
@@ -166,9 +174,9 @@ def _derivatives(objective: Objective, axes: Any, delta: Any, weights: Any) -> A
 
 
 @compiled
-def _value_and_gradient(objective: Objective, delta: Any) -> Any:
-    loaded = objective.load(jnp.ones_like(objective.weights)[None])
-    return jax.value_and_grad(lambda at: objective.value(at[None], loaded)[0])(delta)
+def _values_and_gradients(objective: Objective, delta: Any, weights: Any) -> Any:
+    values, back = jax.vjp(partial(objective.value, loaded=objective.load(weights)), delta)
+    return values, back(jnp.ones_like(values))[0]
 
 
 @compiled

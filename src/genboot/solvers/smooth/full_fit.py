@@ -18,6 +18,7 @@ from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.cox_derivatives import CoxDerivatives
 from genboot.solvers.smooth.derivatives import Derivatives, RowDerivatives
 from genboot.solvers.smooth.linear_derivatives import LinearDerivatives
+from genboot.solvers.smooth.marginal_derivatives import MarginalDerivatives
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Point
@@ -65,7 +66,7 @@ class FullFit:
 
 def derivatives_of(objective: Objective) -> Derivatives:
     """The quickest way that there is to differentiate the objective."""
-    kinds = CoxDerivatives, LinearDerivatives, RowDerivatives, Derivatives
+    kinds = MarginalDerivatives, CoxDerivatives, LinearDerivatives, RowDerivatives, Derivatives
     return next(kind for kind in kinds if kind.supports(objective))(objective)
 
 
@@ -81,7 +82,7 @@ def full_fit_of(model: Model, point: Point, near: Objective | None = None) -> Fu
         del piloted
     else:
         fit = _whitened(model, _rough_objective(model, point))
-    from_loss = model.predictors is None
+    from_loss = model.table.design is None
     for _ in range(8):
         solution = newton(fit.derivatives, ones, origin, model.family.can_diverge)
         delta, status = solution.coefficients[0, 0], solution.status[0, 0]

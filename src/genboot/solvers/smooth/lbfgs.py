@@ -50,7 +50,7 @@ def lbfgs(
     what they all left. The objective may be padded beyond the weights (B, n).
     """
     count, n = len(weights), len(objective.weights)
-    size = batch_size(n)
+    size = batch_size(objective)
     blocks = [np.s_[first : first + size] for first in range(0, count, size)]
     fresh, parts = _fresh(len(objective.centre), size, tolerance.dtype), []
     left = size // len(blocks) if len(blocks) > 2 else 0
@@ -79,15 +79,17 @@ def compile_ahead(objective: Objective) -> None:
         return jax.ShapeDtypeStruct(shape, np.float32)
 
     objective = objective.padded()
-    n, size = len(objective.weights), batch_size(len(objective.weights))
+    n, size = len(objective.weights), batch_size(objective)
     outlined = jax.tree.map(lambda leaf: outline(*leaf.shape), objective)
     fresh = _fresh(len(objective.centre), size, np.float32)
     _iterate.executable(outlined, outline(size, n), outline(), fresh, 0, 0)
 
 
-def batch_size(n_rows: int) -> int:
-    """Replicates that are solved together: few enough to stay in cache."""
-    return block_size(n_rows, 2**16)
+def batch_size(objective: Objective) -> int:
+    """Replicates that are solved together: few enough that their temporaries stay in cache."""
+    family = getattr(objective.losses, "family", None)
+    work = int(family.row_cost / 4e-9) if family else 0
+    return max(16, block_size(len(objective.weights), 2**16) >> work.bit_length())
 
 
 def _fresh(p: int, size: int, dtype: Any) -> _State:

@@ -41,7 +41,7 @@ def newton(
 ) -> Solutions:
     """Minimise for weights (B, n) from δ (B, p). The result, in δ, has one grid point.
 
-    With a looser `goal`, a fit that diverges may pass for converged. Under a penalty that is
+    A looser `goal` counts only where the loss has a fair curvature. Under a penalty that is
     not smooth, `step` is the proximal one, and `held` is the diagonal matrix that marks the
     penalised terms, which cannot be flat.
     """
@@ -90,10 +90,11 @@ def _minimise(
         length = np.linalg.norm(step, axis=1)
         # Rounding in the gradient can keep the decrement from ever reaching its goal.
         stalled = (decrement < 1e-12) & (decrement > 0.9 * previous[active])
-        small = definite & ((decrement < goal) | stalled)
+        near = (decrement < goal) & (length**2 < 3 * goal)
+        small = definite & ((decrement < _CONVERGED) | stalled | near)
         done = small & (damping[active] <= least[active])
         converged[active[done]] = True
-        polish = done & (length < 1e-4)  # a longer step is noise along a flat direction
+        polish = done & ((length < 1e-4) | near)  # other steps are noise along a flat direction
         delta[active[polish]] += step[polish]
         steady = np.abs(decrement / previous[active] - np.exp(-1)) < 0.08
         previous[active] = np.where(definite & (decrement > 0), decrement, np.inf)

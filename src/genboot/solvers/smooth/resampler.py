@@ -5,7 +5,7 @@ import numpy as np
 
 from genboot.arrays import Array, aligned_empty
 from genboot.solvers.exact import generic_vectors
-from genboot.solvers.interface import Solutions, Status
+from genboot.solvers.interface import Solutions
 from genboot.solvers.matrices import exceeds, flat_projections
 from genboot.solvers.parallel import split
 from genboot.solvers.smooth.full_fit import FullFit, derivatives_of
@@ -69,9 +69,7 @@ class PointSolver:
         if settled.all():
             return Solutions.solved(delta[:, None])
         rest = newton(self.derivatives, weights[~settled], delta[~settled], self.can_diverge)
-        status = np.full((count, 1), Status.SOLVED, np.int8)
-        delta[~settled], status[~settled] = rest.coefficients[:, 0], rest.status
-        return Solutions(delta[:, None], status, rest.directions)
+        return Solutions.solved(delta[:, None]).replaced(~settled, rest)
 
     def _flattening(self, units: Units) -> Array:
         """The sum of the projections on the directions that end up flat in some half-samples."""
@@ -79,7 +77,7 @@ class PointSolver:
         count = int(np.clip(2**32 // (n * p * (p + 100)), 16, 64))
         halves = np.random.default_rng(0).integers(2, size=(count, units.count), dtype=bool)
         total = np.zeros((p, p))
-        for block in split(range(count), batch_size(n)):
+        for block in split(range(count), batch_size(self.derivatives.objective)):
             weights = units.expand(halves[block] * np.float32(2))
             delta, residual, _ = lbfgs(self.resident.tree, weights, np.array(1e-3, self.dtype))
             delta = np.where(residual[:, None] < 1, delta, 0).astype(float)

@@ -18,9 +18,10 @@ from genboot.solvers.smooth.full_fit import FullFit, Separation, derivatives_of,
 from genboot.solvers.smooth.lbfgs import compile_ahead
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
-from genboot.solvers.smooth.resampler import PointSolver, Resampler
+from genboot.solvers.smooth.resampler import PointSolver, Resampler, single_precision_suffices
 from genboot.solvers.smooth.separation import Limit, LimitSolver
 from genboot.weights import Grid, Point, Sampler
+from genboot.xla import cast
 
 
 class SmoothSolver(ExactSolver):
@@ -28,7 +29,7 @@ class SmoothSolver(ExactSolver):
 
     @staticmethod
     def supports(model: Model) -> bool:
-        return model.family.smooth and not model.selects_terms
+        return model.family.smooth and not model.selects_terms and not model.groups
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -46,6 +47,13 @@ class SmoothSolver(ExactSolver):
                 self._fits = {}
             self._fits[point] = fit
         return fit
+
+    def quick_derivatives(self, point: Point) -> Derivatives:
+        """For `values_and_gradients` of the full fit's objective, as precise as replicates need."""
+        fit = self.full_fit(point)
+        return Derivatives(
+            cast(fit.objective, np.float32 if single_precision_suffices(fit) else float)
+        )
 
     def limit(self, point: Point) -> tuple[Limit, ExactSolver] | None:
         """The limiting model and its solver, if some terms run off to infinity in the full data."""
@@ -129,9 +137,8 @@ class SmoothSolver(ExactSolver):
 
     def _some_derivatives(self) -> Derivatives:
         """A user's loss has no design, so its scores at some fit show which rows hold each term."""
-        return self.full_fit(
-            next(iter(self._fits), Point(self.model.lam or 0, self.eta))
-        ).derivatives
+        point = next(iter(self._fits), Point(self.model.lam or 0, self.eta))
+        return self.full_fit(point).derivatives
 
 
 @dataclass(frozen=True)

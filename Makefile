@@ -4,8 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint docs bench
 
 demo: .venv/installed
-	$(BIN)/genboot bootstrap src/genboot/datasets/anes96.csv "vote ~ . - PID" \
-		--family binomial --method generator --seed 1
+	$(BIN)/genboot bootstrap src/genboot/datasets/shuttle.csv "late ~ hour + (1 | date)" \
+		--family binomial --resamples 1000 --inner 1000 --seed 1
 
 test: .venv/installed
 	$(BIN)/pytest

@@ -93,7 +93,10 @@ def solver_used(result):
         return "exact"
     steps = result.generator.steps
     training = f"{steps} steps" if steps else "untrained"
-    errors = f"error {result.audit.error:.2g}, first-order {result.audit.linear_error:.2g}"
+    errors = f"error {result.audit.error:.2g}"
+    if steps and result.audit.expansion_error:
+        errors += f", expansion {result.audit.expansion_error:.2g}"
+    errors += f", first-order {result.audit.linear_error:.2g}"
     return f"generator, {training}; {errors}"
 
 

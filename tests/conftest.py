@@ -8,13 +8,15 @@ import pytest
 
 @pytest.fixture(scope="session")
 def reference():
-    """Load a case of R's answers from the folder that GENBOOT_REFERENCE names."""
+    """Load a case of R's answers from the folder that GENBOOT_REFERENCE names, or one beside it."""
     folder = os.environ.get("GENBOOT_REFERENCE")
     if not folder:
         pytest.skip("GENBOOT_REFERENCE is not set")
 
-    def load(name):
-        case = json.loads((Path(folder) / name / "case.json").read_text())
-        return case, pd.read_csv(Path(folder) / name / "data.csv")
+    def load(name, beside=None):
+        path = (Path(folder).with_name(beside) if beside else Path(folder)) / name
+        if not path.is_dir():
+            pytest.skip(f"{path.parent.name} has no case {name}")
+        return json.loads((path / "case.json").read_text()), pd.read_csv(path / "data.csv")
 
     return load

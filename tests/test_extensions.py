@@ -9,11 +9,11 @@ import statsmodels.api as sm
 from jax.scipy.special import log_ndtr
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
-from scipy.stats import norm
+from scipy.stats import expectile, norm
 from simulated import regression
 
 import genboot as gb
-from genboot.families import Binomial, Gaussian
+from genboot.families import Binomial, Gaussian, LinearFamily
 from genboot.weights.schemes import Scheme
 
 
@@ -140,6 +140,22 @@ def test_a_new_loss_that_is_not_smooth_is_not_taken_for_a_quantile():
 
     with pytest.raises(gb.GenbootError, match=r"No solver.*gb\.Quantile's own"):
         gb.solve(gb.Model.from_arrays(*regression(), Insensitive()))
+
+
+def test_two_instances_of_a_family_keep_their_own_settings():
+    class Expectile(LinearFamily):
+        name = "expectile"
+
+        def __init__(self, level):
+            self.level = level
+
+        def loss(self, linear, y, eta):
+            return abs(self.level - (y < linear)) * (y - linear) ** 2
+
+    y = regression()[1]
+    for level in (0.1, 0.9):
+        fit = gb.solve(gb.Model("y ~ 1", {"y": y}, Expectile(level)))
+        assert_allclose(fit, expectile(y, level), atol=1e-7)
 
 
 def test_a_new_eta_varies_beside_lambda():

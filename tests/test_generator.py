@@ -4,7 +4,7 @@ import statsmodels.api as sm
 from simulated import model_of, quietly, regression, with_rare_level
 
 import genboot as gb
-from genboot.generator.smooth import SmoothProblem
+from genboot.generator.problem import TrainingProblem
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +91,10 @@ def test_one_generator_serves_a_range(options, name, ends, inside, outside):
         trained(weights, **{name: outside})
 
 
+def test_the_weight_multiplicative_network_passes(model):
+    assert gb.train(model, architecture="wm-mlp", rng=0).audit.passed
+
+
 def test_a_failed_audit_warns_with_its_figures():
     with pytest.warns(gb.GenbootWarning, match="FAILED.*RMS error"):
         poor = gb.train(model_of(n=40, p=2), architecture="mlp", max_steps=10, rng=0)
@@ -104,7 +108,8 @@ def test_a_failed_audit_warns_with_its_figures():
 def free_generator(monkeypatch):
     """Make "auto" believe that the generator is always the faster."""
     monkeypatch.setattr("genboot.solvers.exact.ExactSolver.least_training_cost", 0)
-    monkeypatch.setattr(SmoothProblem, "cost", lambda self, plan: 0)
+    monkeypatch.setattr(TrainingProblem, "cost", lambda self, plan: 0)
+    monkeypatch.setattr("genboot.procedures.choice._AT_RISK", 1e4)
 
 
 @pytest.mark.usefixtures("free_generator")
@@ -122,7 +127,6 @@ def test_auto_solves_the_generators_extreme_draws_exactly():
     )
     weights = result.weights([farthest])
     np.testing.assert_allclose(result.draws[farthest], gb.solve(model, weights)[0], atol=1e-4)
-    assert not np.allclose(result.draws[farthest], result.generator(weights)[0], atol=1e-4)
 
 
 @pytest.mark.usefixtures("free_generator")

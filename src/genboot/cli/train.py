@@ -34,6 +34,8 @@ def train(
     architecture: Annotated[
         Literal["anchored", "wm-mlp", "mlp"], option("The network.")
     ] = "anchored",
+    width: Annotated[int | None, option("Units in a hidden layer.", "N")] = None,
+    depth: Annotated[int | None, option("Layers.", "N")] = None,
     max_steps: Annotated[int | None, option("The most steps to take.", "STEPS")] = None,
     learning_rate: Annotated[float | None, option("Adam's first rate.", "RATE")] = None,
     generator: Annotated[
@@ -53,7 +55,7 @@ def train(
     }
     scope = {name: value for name, value in scope.items() if value is not None}
     if generator is not None and (
-        scope or weights != WeightOptions() or architecture != "anchored"
+        scope or width or depth or weights != WeightOptions() or architecture != "anchored"
     ):
         raise GenbootError("A saved generator keeps its architecture, weights and ranges.")
     model = data.model(family.chosen(), penalty=penalty.chosen(), lam=lam)
@@ -67,6 +69,8 @@ def train(
             model,
             architecture=architecture,
             rng=run.seed,
+            width=width,
+            depth=depth,
             **scope,
             **weights.keywords(),
             **schedule,

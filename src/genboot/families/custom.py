@@ -24,7 +24,7 @@ class CustomLoss(Family, register=False):
         unread: The same for the entries of the data that do not affect the loss.
         digest: Of the function's trace, by which losses are compared. Equal traces share
             their compiled code, and a changed one is compiled anew.
-        operations: As in its `Trace`.
+        operations: As in its `Trace`, and so is `has_loops`.
     """
 
     function: Callable[..., Any] = field(compare=False)
@@ -34,6 +34,7 @@ class CustomLoss(Family, register=False):
     unread: tuple[tuple[str, tuple[int, ...]], ...] = ()
     digest: str = ""
     operations: float = 0.0
+    has_loops: bool = False
 
     name = "custom"
     can_diverge = True

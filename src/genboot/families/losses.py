@@ -6,14 +6,18 @@ and `total` gives the weighted losses (B,) at δ (B, p).
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, Self
 
 import jax
+import numpy as np
 
 from genboot.arrays import Array
 from genboot.families.custom import CustomLoss
 from genboot.families.linear import LinearFamily
 from genboot.xla import compiled, padded, pytree
+
+_MOST_FORWARD = 12  # terms
 
 
 class Losses(Protocol):
@@ -86,7 +90,9 @@ class CustomLosses:
         return weights
 
     def total(self, delta: Any, loaded: Any, eta: Any) -> Any:
-        losses = jax.vmap(jax.vmap(self.family.row_loss, (None, 0, None)), (0, None, None))
+        losses = partial(_row_losses, self.family)
+        if self.family.has_loops and len(self.centre) <= _MOST_FORWARD:
+            losses = _by_forward_mode(losses)
         return (loaded * losses(self.centre + delta @ self.basis.T, self.columns, eta)).sum(axis=-1)
 
     def moved(self, shift: Array, transform: Array | None) -> "CustomLosses":
@@ -98,6 +104,35 @@ class CustomLosses:
 
     def padded(self, size: int) -> "CustomLosses":
         return self.taken(lambda column: padded(column, size))
+
+
+def _row_losses(family: CustomLoss, theta: Any, columns: Any, eta: Any) -> Any:
+    return jax.vmap(jax.vmap(family.row_loss, (None, 0, None)), (0, None, None))(
+        theta, columns, eta
+    )
+
+
+def _by_forward_mode(losses: Callable[..., Any]) -> Any:
+    """The same losses (B, n). Reverse mode would store every turn of a loop, for every row."""
+    function = jax.custom_jvp(lambda *arguments: losses(*arguments))
+
+    @function.defjvp
+    def derivative(primals: Any, tangents: Any) -> Any:
+        theta, *others = primals
+
+        def along(axis: Any) -> Any:
+            return jax.jvp(
+                lambda at: losses(at, *others),
+                (theta,),
+                (jax.numpy.broadcast_to(axis, theta.shape),),
+            )
+
+        values, slopes = jax.vmap(along, out_axes=(None, 0))(
+            np.eye(theta.shape[1], dtype=theta.dtype)
+        )
+        return values, (slopes * tangents[0].T[:, :, None]).sum(axis=0)
+
+    return function
 
 
 @pytree()

@@ -27,7 +27,7 @@ class RandomIntercept(Family, register=False):
     given: LinearFamily
 
     separable = False
-    row_cost = 3e-8
+    row_cost = 6e-8
 
     def __post_init__(self) -> None:
         if type(self.given) not in _KINDS:

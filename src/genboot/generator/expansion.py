@@ -106,8 +106,8 @@ class ExpansionProblem(TrainingProblem):
 
     exact: SmoothSolver
     reads_data = False
-    goal = 0.5
-    first_cycle = 300
+    learning_rate = 5e-2
+    first_cycle = 400
     n_validation = 128
 
     def __init__(self, exact: ExactSolver, plan: Plan, n_units: int | None = None) -> None:
@@ -204,7 +204,7 @@ class ExpansionProblem(TrainingProblem):
         return 0.6 + expansion + self.n_audit * (1 + self.plan.nested) * self.exact.fit_cost(1)
 
     def step_cost(self) -> float:
-        return 1e-3 + 2 * self.batch * self.exact.gradient_cost
+        return 5e-4 + 4 * self.batch * (self.draw_cost() + self.exact.gradient_cost / 5)
 
     @property
     def _n_iterations(self) -> int:

@@ -28,7 +28,7 @@ from genboot.xla import Resident, in_background
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_QUICK = 3.0  # nominal seconds
+_QUICK, _SLOW = 3.0, 20.0  # nominal seconds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +55,13 @@ class Generator(Result):
     ) -> "Generator":
         """Build a generator in stages, each only if the one before fails its audit."""
         tried: list[Generator] = []
-        for problem in training_problems(exact, plan):
+        problems = list(training_problems(exact, plan))
+        if architecture == "anchored" and schedule.budget == np.inf:
+            # With many terms for each unit, an expansion is larger than the data that it replaces.
+            problems.sort(key=lambda problem: problem.draw_cost() * (1 + problem.reads_data))
+        for problem in problems:
+            if tried and problem.training_cost() > _SLOW:
+                break
             tried.append(cls._started(problem, architecture, schedule))
             audit, forced = (
                 tried[-1].audit,
@@ -102,8 +108,13 @@ class Generator(Result):
         )
 
     def _continued(self, schedule: Schedule, check: Check) -> "Generator":
+        def passes(network: Network) -> bool:
+            return check(network, self.task).share_of_limit <= 1
+
         done = int(self.history.index[-1])
-        network, steps, more = fit_network(self.problem, self.task, self.network, schedule, done)
+        network, steps, more = fit_network(
+            self.problem, self.task, self.network, schedule, done, passes
+        )
         history = pd.concat([self.history, more.iloc[1:]]) if done else more
         anew = network.parameters.keys() != self.network.parameters.keys()
         audit = _audit(check, network, self.task, steps + self.steps * (not anew))

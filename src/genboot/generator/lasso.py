@@ -125,6 +125,11 @@ class LassoTask:
         penalty = loaded.l1 * jnp.sign(fit) * fit + loaded.l2 * fit**2 / 2
         return self._loss(delta, loaded.linear, loaded.weights) + penalty.sum(axis=1)
 
+    def proximal_step(self, delta: Any, loaded: Loaded) -> Any:
+        """One step of proximal gradient descent, whose fixed point is the minimum."""
+        moved = loaded.anchor + delta - self._score(delta, loaded.linear, loaded.weights)
+        return (moved - moved.clip(-loaded.l1, loaded.l1)) / (1 + loaded.l2) - loaded.anchor
+
     def first_order(self, loaded: Loaded) -> Any:
         """One Newton step on the full fit's nonzero terms, by conjugate gradients."""
         active = (loaded.anchor != 0) | (loaded.l1_full == 0)

@@ -22,10 +22,10 @@ def initial_mlp(
     width, depth = width or _WIDTH, depth or 3
     return {
         "spread": np.array([spread, spread]),
-        "first": rng.normal(size=(m, width)),
-        "position": rng.normal(size=(2, width)),
+        "first": rng.normal(0, 0.2, (m, width)),
+        "position": rng.normal(0, 2, (2, width)),
         "hidden": rng.normal(size=(depth - 1, width, width)),
-        "bias": np.zeros((depth, width)),
+        "bias": rng.normal(size=(depth, width)) * (np.arange(depth) == 0)[:, None] / 2,
         "output": np.zeros((width, p)),
         "output_bias": np.zeros(p),
     }

@@ -131,7 +131,7 @@ class SmoothProblem(TrainingProblem):
         return initial_steps(rng, self._n_blocks, len(self.model.terms))
 
     def draw_cost(self) -> float:
-        return (1 + self._n_blocks) * self.exact.gradient_cost
+        return 1e-9 * self.n_inputs + (1 + self._n_blocks) * self.exact.gradient_cost
 
     def training_cost(self) -> float:
         checks = (self.n_validation + self.n_audit) * self.exact.fit_cost(1)

@@ -53,10 +53,12 @@ class LossSource(Source):
             for name, values in self.data.items()
             if values.dtype.kind in widths
         }
-        digest, (_, reads, *_), operations = self._trace(self.family)
+        digest, (_, reads, *_), operations, has_loops = self._trace(self.family)
         # The loss may still look an entry up, so the others are kept as placeholders.
         unread = tuple((k, v.shape[1:]) for k, v in self.numbers.items() if not reads[k])
-        self.family = replace(self.family, unread=unread, digest=digest, operations=operations)
+        self.family = replace(
+            self.family, unread=unread, digest=digest, operations=operations, has_loops=has_loops
+        )
         self.numbers = {name: values for name, values in self.numbers.items() if reads[name]}
         if not self.numbers:
             raise GenbootError(

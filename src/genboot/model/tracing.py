@@ -32,6 +32,7 @@ class Trace(NamedTuple):
     digest: str
     reads: Any
     operations: float
+    has_loops: bool
 
 
 def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any) -> Trace:
@@ -70,7 +71,9 @@ def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any)
     used = {id(v) for v in (*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars))}
     reads = [id(variable) in used for variable in jaxpr.invars]
     reads = jax.tree.unflatten(jax.tree.structure(arguments), reads)
-    return Trace(digest.hexdigest(), reads, _operations(jaxpr))
+    return Trace(
+        digest.hexdigest(), reads, _operations(jaxpr), " scan[" in text or " while[" in text
+    )
 
 
 def _operations(jaxpr: Any) -> float:

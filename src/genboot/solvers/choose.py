@@ -30,5 +30,6 @@ def exact_solver(model: Model) -> ExactSolver:
         f"No solver takes the {model.family.name} family with {penalty} and {len(model.terms):,} "
         "terms. A loss that is not smooth must be gb.Quantile's own, and does not take a penalty. "
         f"A smooth loss takes any penalty, up to {MAX_UNPENALISED_TERMS:,} terms. For more, use a "
-        "ridge, or the lasso or elastic net with the Gaussian, binomial or Poisson family."
+        "ridge, or the lasso or elastic net with the Gaussian, binomial or Poisson family. With a "
+        "random intercept, leave the penalty out."
     )

@@ -210,7 +210,11 @@ class ExactSolver(ABC):
         # A unit misses a resample with probability 0.37, and an inner one with 0.53.
         rate = -np.log(0.53 if n_inner else 0.37)
         fewest_safe = np.log(100 * n_outer * max(n_inner, 1)) / rate
-        return self._loses_directions(sampler, 1 - 0.07 ** (1 / fewest_safe))
+        share = 1 - 0.07 ** (1 / fewest_safe)
+        # A trial needs four units, and keeping a fifth more than this share still finds most.
+        return self._loses_directions(
+            sampler, np.clip(4.001 / sampler.units.count, share, 1.2 * share)
+        )
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
         model = self.model

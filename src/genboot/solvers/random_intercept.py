@@ -43,6 +43,12 @@ class RandomInterceptSolver(SmoothSolver):
     def fit_cost(self, n_points: int) -> float:
         return 3 * self.gradient_cost
 
+    def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
+        """The fixed terms can be lost just as they would be without the random intercept."""
+        model: Any = self.model
+        fixed = model.altered(family=model.family.given, factors=np.zeros(model.design().shape[1]))
+        return SmoothSolver(fixed)._loses_directions(sampler, kept_share)
+
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         derivatives: Any = self._fewest_nodes if sampler else self._full_fit.derivatives
         family = self.model.family
@@ -93,7 +99,7 @@ class RandomInterceptSolver(SmoothSolver):
         _, gradients, hessians = with_nodes(MOST_NODES).evaluate(probes, weights)
         for count in (4, 8, 12, 16):
             found = with_nodes(count).evaluate(probes, weights)
-            if np.allclose(found[1], gradients, 0, 2e-4) and np.allclose(
+            if np.allclose(found[1], gradients, 0, 4e-4) and np.allclose(
                 found[2], hessians, 0, 5e-3
             ):
                 return with_nodes(count)

@@ -109,9 +109,6 @@ class Plan:
             inner = [sampler.inner(b, outer, range(12), 12) for b, outer in pairs]
             kinds = {kind: rows[-len(share) :] for kind, rows in kinds.items()}
             kinds["inner"] = np.vstack(inner)
-        if self.folds and not self.n_resamples:  # these very folds will be asked for
-            chosen = rng.integers(len(self.folds), size=len(indices))
-            kinds["own folds"] = self.folds.unit_training(self.sampler.units, chosen)
         weights = np.vstack(list(kinds.values()))
         return weights[rng.permutation(len(weights))[: len(indices)]]
 

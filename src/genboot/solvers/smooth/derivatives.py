@@ -134,7 +134,8 @@ def _derivatives_along(
     objective: Resident[Objective], directions: Array, delta: Array, weights: Array, most: int
 ) -> tuple[Array, Array, Array]:
     weights = widened(weights, len(objective.tree.weights))
-    size = int(np.clip(2**16 // (weights.shape[1] * directions.shape[1]), 1, most))
+    work = weights.shape[1] * directions.shape[1] << objective.tree.doublings
+    size = int(np.clip(2**16 // work, 1, most))
     function = partial(_derivatives, objective.tree, directions.T)
     return in_blocks(function, size, delta, weights.astype(float))
 
@@ -168,8 +169,12 @@ def _derivatives(objective: Objective, axes: Any, delta: Any, weights: Any) -> A
         values = objective.value(at, loaded)
         return values.sum(), values
 
-    gradients, along, values = jax.linearize(jax.grad(total, has_aux=True), delta, has_aux=True)
-    hessians = _over_axes(lambda axis: along(jnp.broadcast_to(axis, delta.shape)), axes, weights)
+    def along(axis: Any) -> Any:
+        tangent = jnp.broadcast_to(axis, delta.shape)
+        return jax.jvp(jax.grad(total, has_aux=True), (delta,), (tangent,), has_aux=True)
+
+    gradients, hessians, values = _over_axes(along, axes, weights)
+    values, gradients = values[0], gradients[0]
     return values, gradients, hessians.transpose(1, 0, 2) @ axes.T
 
 
@@ -186,8 +191,9 @@ def _scores(objective: Objective) -> Any:
     def by_weight(at: Any) -> Any:
         return jax.grad(lambda w: objective.value(at[None], objective.load(w))[0])(ones)[0]
 
-    along = jax.linearize(by_weight, jnp.zeros(len(axes)))[1]
-    return _over_axes(along, axes, ones).T
+    return _over_axes(
+        lambda axis: jax.jvp(by_weight, (jnp.zeros(len(axes)),), (axis,))[1], axes, ones
+    ).T
 
 
 @compiled

@@ -87,9 +87,7 @@ def compile_ahead(objective: Objective) -> None:
 
 def batch_size(objective: Objective) -> int:
     """Replicates that are solved together: few enough that their temporaries stay in cache."""
-    family = getattr(objective.losses, "family", None)
-    work = int(family.row_cost / 4e-9) if family else 0
-    return max(16, block_size(len(objective.weights), 2**16) >> work.bit_length())
+    return max(16, block_size(len(objective.weights), 2**16) >> objective.doublings)
 
 
 def _fresh(p: int, size: int, dtype: Any) -> _State:

@@ -70,6 +70,12 @@ class Objective:
         """Whether the objective is just a sum of one term a row."""
         return self.penalty is None and self.losses.separable
 
+    @property
+    def doublings(self) -> int:
+        """How many times a row's loss doubles an ordinary one's cost. Batches shrink to match."""
+        family = getattr(self.losses, "family", None)
+        return int(family.row_cost / 4e-9).bit_length() if family else 0
+
     def taken(self, rows: Any) -> "Objective":
         """A separable objective on some of its rows: the same, for weights that are 0 elsewhere."""
         weights = self.weights[rows]

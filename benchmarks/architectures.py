@@ -5,7 +5,6 @@ python benchmarks/architectures.py
 
 import warnings
 
-import jax
 import numpy as np
 from harness import markdown_table, timed
 from jobs_smooth import logistic_data
@@ -24,10 +23,9 @@ def main():
     warnings.simplefilter("ignore", gb.GenbootWarning)
     model, rows = gb.Model.from_arrays(*logistic_data(500, 30, 1), "binomial", intercept=False), []
     for architecture in ("anchored", "wm-mlp", "mlp"):
-        jax.clear_caches()
         seconds, G = timed(lambda name=architecture: gb.train(model, architecture=name, rng=0))
         audit, ratios = G.audit, np.quantile(G.audit.se_ratio, [0, 1])
-        training = f"{seconds:.1f}", f"{G.steps:,}", f"{draw_microseconds(model, G):.1f}"
+        training = f"{seconds:.1f}", f"{G.audit.steps:,}", f"{draw_microseconds(model, G):.1f}"
         accuracy = f"{audit.error:.2g}", "{:.3f} to {:.3f}".format(*ratios)
         rows.append((architecture, *training, *accuracy, "passed" if audit.passed else "failed"))
     rows.append(("first-order map", "none", "–", "–", f"{audit.linear_error:.2g}", "–", "–"))

@@ -91,7 +91,7 @@ def solver_used(result):
     """The solver, and for a generator its training and audit."""
     if result.audit is None:
         return "exact"
-    steps = result.generator.steps
+    steps = result.audit.steps
     training = f"{steps} steps" if steps else "untrained"
     errors = f"error {result.audit.error:.2g}"
     if steps and result.audit.expansion_error:

@@ -28,7 +28,7 @@ def test_training_mends_an_expansion_that_fails(flights, trained):
     audit = trained.audit
     assert audit.passed
     assert audit.error < 0.06 < 0.1 < audit.expansion_error
-    assert audit.steps == trained.steps > 0
+    assert 0 < audit.steps <= trained.steps
     assert "weight-multiplicative" in str(trained.summary())
     exact, learned = (gb.bootstrap(flights, 100, 100, method=m, rng=2) for m in ("exact", trained))
     gap = (learned.conf_int(0.8) - exact.conf_int(0.8)).abs().max(axis=1)
@@ -64,7 +64,7 @@ def test_weights_that_the_audit_did_not_cover_are_solved_exactly():
 
 def test_steps_that_were_thrown_away_are_not_counted():
     generator = gb.train(model_of("poisson", 1000, 2), max_steps=20, learning_rate=1e4, rng=0)
-    assert generator.history.index[-1] == 20
+    assert generator.steps == 20
     assert generator.audit.passed
     assert generator.audit.steps == 0
 

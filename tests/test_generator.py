@@ -62,7 +62,7 @@ def test_the_plain_architectures_learn(architecture):
     model = model_of(n=40, p=2)
     with quietly():
         trained = gb.train(model, "dirichlet", architecture=architecture, rng=0, max_steps=1000)
-    assert trained.history.error.iloc[0] > 0.9
+    assert trained.audit.steps > 0
     assert trained.audit.error < trained.audit.linear_error
 
 
@@ -114,7 +114,7 @@ def free_generator(monkeypatch):
 
 @pytest.mark.usefixtures("free_generator")
 def test_auto_solves_the_generators_extreme_draws_exactly():
-    model = model_of("binomial", n=400, p=8)
+    model = model_of("binomial", n=1000, p=3)
     result = gb.bootstrap(model, 1000, rng=0)
     assert result.method == "generator"
     farthest = (

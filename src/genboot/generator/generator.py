@@ -117,7 +117,7 @@ class Generator(Result):
         )
         history = pd.concat([self.history, more.iloc[1:]]) if done else more
         anew = network.parameters.keys() != self.network.parameters.keys()
-        audit = _audit(check, network, self.task, steps + self.steps * (not anew))
+        audit = _audit(check, network, self.task, steps + self.audit.steps * (not anew))
         if self.audit.passed and not audit.passed:
             return replace(self, history=history)
         return replace(self, network=network, history=history, audit=audit)
@@ -134,8 +134,8 @@ class Generator(Result):
 
     @property
     def steps(self) -> int:
-        """The optimiser's steps behind the weights in use; 0 if they are untrained."""
-        return self.audit.steps
+        """Training steps taken. `audit.steps` counts those behind the weights in use."""
+        return int(self.history.index[-1])
 
     @property
     def subgroups(self) -> Array | None:
@@ -178,7 +178,7 @@ class Generator(Result):
         """The same network, with an audit on another job's weights and grid."""
         self.problem.domain.positions(plan.grid)
         check = Check(self.problem, plan, Stream.AUDIT)
-        return replace(self, audit=_audit(check, self.network, self.task, self.steps))
+        return replace(self, audit=_audit(check, self.network, self.task, self.audit.steps))
 
     def train(
         self,
@@ -209,9 +209,9 @@ class Generator(Result):
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the generator."""
-        training = f"{self.steps:,} training steps" if self.steps else "untrained"
-        if not self.steps and self.audit.passed:
-            training = "needed no training"
+        training = "needed no training" if self.audit.passed else "untrained"
+        if self.audit.steps:
+            training = f"{self.audit.steps:,} training steps"
         name = self.architecture
         if name == "anchored":
             name += f": {self.problem.stage(self.network.parameters)}"

@@ -66,6 +66,7 @@ def fit_network(
     own = problem.learning_rate, problem.first_cycle, max(2000, 13 * problem.first_cycle)
     rate, length, most = _PLAIN.get(network.architecture, own)
     rate, goal = schedule.learning_rate or rate, problem.goal if anchored else 0.6
+    rate /= 5 if done and not schedule.learning_rate else 1  # or it would undo what was learned
     most = int(min(schedule.max_steps or most, schedule.budget / problem.step_cost()))
     check = Check(problem, problem.plan, Stream.VALIDATION)
     best, kept, audit = network, 0, check(network, task)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from genboot.generator.audit import Audit
     from genboot.generator.generator import Generator
     from genboot.model.model import Model
-    from genboot.penalties import ElasticNet, Penalty
+    from genboot.penalties import ElasticNet, Penalty, Roughness
     from genboot.procedures.bootstrap.result import BootstrapResult
     from genboot.procedures.bootstrap.run import bootstrap
     from genboot.procedures.cross_validation.nested import nested_cross_validate
@@ -43,6 +43,7 @@ _HOMES = {
     "Penalty": "penalties",
     "Quantile": "families",
     "QuantileProcess": "procedures.quantiles.result",
+    "Roughness": "penalties",
     "Statistic": "procedures.quantity",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation.run",

@@ -180,7 +180,8 @@ class PenaltyOptions:
     """The penalty, without its weight."""
 
     penalty: Annotated[
-        Literal["lasso", "ridge", "elastic-net"] | None, option("The penalty.", None, _MODEL)
+        Literal["lasso", "ridge", "elastic-net", "roughness"] | None,
+        option("The penalty.", None, _MODEL),
     ] = None
     l1_ratio: Annotated[
         float | None, option("The elastic net's lasso share. By default, 0.5.", "SHARE", _MODEL)
@@ -196,6 +197,8 @@ class PenaltyOptions:
                 raise GenbootError("--l1-ratio needs --penalty elastic-net.")
             return gb.ElasticNet(self.l1_ratio, standardize=self.standardize)
         name = self.penalty or default
+        if name == "roughness":
+            return gb.Roughness()
         shares = {"lasso": 1.0, "ridge": 0.0, "elastic-net": 0.5}
         return name and gb.ElasticNet(shares[name], standardize=self.standardize)
 

@@ -42,7 +42,7 @@ class Model:
         frequencies: Repeat counts, which are resampled as individuals.
         cluster: Labels of groups of rows that are drawn whole.
         resample_within: Labels of strata that are resampled apart.
-        penalty: "lasso", "ridge", or a `Penalty` such as `ElasticNet`.
+        penalty: "lasso", "ridge", or a `Penalty` such as `ElasticNet` or `Roughness`.
         lam: The penalty's weight λ.
 
     Attributes:
@@ -336,6 +336,7 @@ class Model:
             baselines = np.zeros(len(rows), int)
         factors = np.zeros(len(table.terms))
         if penalty is not None:
+            penalty = penalty.for_formula(table.formula)
             factors = penalty.factors_for(table.terms, table.intercept)
         kept = checks.terms_kept(table, weights, factors, baselines)
         penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())

@@ -19,6 +19,7 @@ from genboot.model.columns import (
     require_columns,
 )
 from genboot.model.fingerprint import settings
+from genboot.penalties import FormulaTerm
 
 
 class NewRows:
@@ -57,6 +58,7 @@ class Table:
         offset: (n,) a formula's `offset()`.
         strata: The labels in a formula's `strata()`.
         distances: (p,) the `distance_from_origin` of what each column was computed from.
+        formula: How a formula groups the columns.
     """
 
     terms: list[str]
@@ -68,6 +70,7 @@ class Table:
     offset: Array | None = None
     strata: Sequence[pd.Series] = ()
     distances: Array | None = None
+    formula: Sequence[FormulaTerm] = ()
 
 
 class Source:

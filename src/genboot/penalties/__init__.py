@@ -4,10 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 from genboot.errors import GenbootError
-from genboot.penalties.base import Penalty, SmoothFunction, checked_lambdas
+from genboot.penalties.base import FormulaTerm, Penalty, SmoothFunction, Spline, checked_lambdas
 from genboot.penalties.elastic_net import ElasticNet
+from genboot.penalties.roughness import Roughness
 
-__all__ = ["ElasticNet", "Penalty", "as_penalty", "checked_lambdas"]
+__all__ = [
+    "ElasticNet",
+    "FormulaTerm",
+    "Penalty",
+    "Roughness",
+    "Spline",
+    "as_penalty",
+    "checked_lambdas",
+]
 
 
 def as_penalty(penalty: Any, unpack: Callable[[Any], Any]) -> Penalty | None:
@@ -18,7 +27,7 @@ def as_penalty(penalty: Any, unpack: Callable[[Any], Any]) -> Penalty | None:
         return SmoothFunction(penalty, unpack)
     if penalty not in ("lasso", "ridge"):
         raise GenbootError(
-            f"Unknown penalty {penalty!r}. Use 'lasso', 'ridge', gb.ElasticNet(l1_ratio) or an "
-            "instance of your own subclass of gb.Penalty."
+            f"Unknown penalty {penalty!r}. Use 'lasso', 'ridge', gb.ElasticNet(l1_ratio), "
+            "gb.Roughness() or an instance of your own subclass of gb.Penalty."
         )
     return ElasticNet(float(penalty == "lasso"))

@@ -1,13 +1,33 @@
 """What a penalty supplies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
+
+
+class Spline(NamedTuple):
+    """A spline in a formula. Its columns are called `name[j]`.
+
+    Attributes:
+        knots: Of its B-splines, with the repeats at each end. None if it has another basis.
+        basis: Column j holds the B-spline coefficients of `name[j]`. None if that is B-spline j.
+    """
+
+    name: str
+    knots: Array | None
+    basis: Array | None
+
+
+class FormulaTerm(NamedTuple):
+    """A term as a formula writes it, such as `bs(x, df=5):g`: its columns' names and splines."""
+
+    columns: list[str]
+    splines: list[Spline]
 
 
 class Penalty:
@@ -44,6 +64,10 @@ class Penalty:
     def smooth(self) -> bool:
         """Whether u has two derivatives everywhere. If not, it may set terms to exactly 0."""
         return type(self).prox is Penalty.prox
+
+    def for_formula(self, formula: Sequence[FormulaTerm]) -> Self:
+        """This penalty for a formula's terms, or none, before `factors_for` and `for_terms`."""
+        return self
 
     def factors_for(self, terms: list[str], intercept: bool) -> Array:
         """(p,) 0 for each term that is free, and a positive number for the others."""

@@ -165,6 +165,7 @@ def ns(
     ends, unit = all_knots[[0, -1]], np.eye(len(all_knots) - 4)[:, int(not intercept) :]
     curvatures = BSpline(all_knots, unit, 3)(ends, 2)
     spline = BSpline(all_knots, unit @ np.linalg.qr(curvatures.T, "complete")[0][:, 2:], 3)
+    _state["basis"] = np.pad(spline.c, [(0, 0), (1, 0)])  # its columns are numbered from 1
     inside = np.clip(x, *ends)
     basis = spline(inside) + (x - inside)[:, None] * spline(inside, 1)
     return {j + 1: column for j, column in enumerate(basis.T)}
@@ -276,5 +277,7 @@ SEE_MISSING = {
     *FILL_NUMBERS,
     *("I", "ifelse", "where", "mask", "len", "is_na", "isna", "isnull", "notna", "notnull"),
 }
+# Whether each is made of B-splines.
+SPLINES = {"bs": True, "ns": True, "cr": False, "cs": False, "cc": False}
 # The second argument of these counts their columns.
-WIDTHS = {"poly": "degree", **dict.fromkeys(("bs", "ns", "cr", "cs", "cc"), "df")}
+WIDTHS = {"poly": "degree", **dict.fromkeys(SPLINES, "df")}

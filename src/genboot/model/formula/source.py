@@ -25,9 +25,10 @@ from genboot.model.formula.encoding import (
 )
 from genboot.model.formula.evaluation import Evaluation, is_text
 from genboot.model.formula.expression import Expression
-from genboot.model.formula.functions import Factor, is_whole, levels_of, positions
+from genboot.model.formula.functions import SPLINES, Factor, is_whole, levels_of, positions
 from genboot.model.formula.parsing import bare_names, parse
 from genboot.model.source import Source, Table, refuse_non_finite, require_width
+from genboot.penalties import FormulaTerm, Spline
 
 
 class FormulaSource(Source):
@@ -119,7 +120,17 @@ class FormulaSource(Source):
             offset=np.sum(offsets, axis=0) if offsets else None,
             strata=[as_factor(taken(self._labels(part), rows)).values for part in parsed.strata],
             distances=self._distances(spec)[skip:],
+            formula=[self._formula_term(part) for part in spec.structure[skip:]],
         )
+
+    def _formula_term(self, part: Any) -> FormulaTerm:
+        splines = []
+        for variable in (self.parsed.variables.get(f.expr) for f in part.term.factors):
+            if variable and variable.function in SPLINES:
+                state = self.values[variable].learned.states.get(variable.tree, {})
+                knots = np.array(state["knots"]) if SPLINES[variable.function] else None
+                splines.append(Spline(variable.name, knots, state.get("basis")))
+        return FormulaTerm([self.parsed.named(name) for name in part.columns], splines)
 
     def _reserved(self, roles: Iterable[Any]) -> Collection[str]:
         """The columns that options name, or pass whole, as `cluster=data.school` does."""

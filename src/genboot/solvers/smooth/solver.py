@@ -12,6 +12,7 @@ from genboot.arrays import Array
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.matrices import inverse_root
 from genboot.solvers.one_unit import decided_directions
 from genboot.solvers.smooth.derivatives import Derivatives
 from genboot.solvers.smooth.full_fit import FullFit, Separation, derivatives_of, full_fit_of
@@ -82,7 +83,21 @@ class SmoothSolver(ExactSolver):
         across = loss[np.ix_(free, ~free)]
         explained = across * np.linalg.lstsq(loss[np.ix_(free, free)], across)[0]
         curvature = np.diag(loss)[~free] - explained.sum(axis=0)
-        return (curvature / penalty[~free])[curvature > 1e-12 * np.abs(np.diag(loss)[~free])]
+        halving = (curvature / penalty[~free])[curvature > 1e-12 * np.abs(np.diag(loss)[~free])]
+        if not len(halving) or not np.triu(both - loss, 1).any():
+            return halving
+        # A penalty on differences holds a gentle bend far less than it does any one term.
+        return np.append(halving, self._last_halving(halving.max()))
+
+    def _last_halving(self, lam: float) -> float:
+        """The largest λ that halves some combination of terms, judged from the fit at `lam`."""
+        objective = self.full_fit(Point(lam, self.eta)).objective
+        at = np.zeros((1, len(self.model.terms))), np.ones((1, len(self.model.rows)))
+        objectives = objective.at(Point(0.0, self.eta)), objective
+        loss, both = (derivatives_of(o).evaluate(*at)[2][0] for o in objectives)
+        root = inverse_root(both)
+        shares = np.linalg.eigvalsh(root @ (both - loss) @ root)
+        return float(lam / shares[shares > 1e-10].min(initial=1))
 
     @cached_property
     def decided(self) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
-from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.one_unit import decided_directions
 from genboot.solvers.smooth.derivatives import Derivatives
@@ -166,7 +166,14 @@ class _Newton:
         model = self.exact.model
         parts, origin = [], np.zeros((len(weights), len(model.terms)))
         weights = weights / weights.mean(axis=1, keepdims=True)
-        for fit in map(self.exact.full_fit, grid):
-            solved = newton(fit.derivatives, weights, origin, model.family.can_diverge)
+        anchor, fit, start = grid[0], self.exact.full_fit(grid[0]), origin
+        for point in grid:
+            # A full fit costs as much as ten folds, and its whitening suits the λ near it too.
+            if point.eta != anchor.eta or not anchor.lam / 20 <= point.lam <= anchor.lam * 20:
+                anchor, fit, start = point, self.exact.full_fit(point), origin
+            own = point == anchor
+            derivatives = fit.derivatives if own else derivatives_of(fit.objective.at(point))
+            solved = newton(derivatives, weights, start, model.family.can_diverge)
+            start = np.where(solved.status == Status.SOLVED, solved.coefficients[:, 0], 0)
             parts.append(solved.mapped(fit.objective.centre, fit.objective.basis))
         return Solutions.side_by_side(parts)

@@ -95,6 +95,22 @@ def terms_kept(table: Table, weights: Array, factors: Array, baselines: Array | 
     return kept
 
 
+@one_blas_thread()
+def check_free_combinations(
+    penalty: Penalty, design: Array, weights: Array, factors: Array, baselines: Array | None
+) -> None:
+    """Refuse collinearity that the penalty does not settle, as between x and a spline of x."""
+    if (combinations := penalty.free_combinations()) is None:
+        return
+    free = np.hstack([design[:, factors == 0], design @ combinations])
+    table = Table([""] * free.shape[1], free)
+    if not terms_kept(table, weights, np.zeros(free.shape[1]), baselines).all():
+        raise GenbootError(
+            f"What the {penalty.name} penalty leaves free is collinear. A spline includes its "
+            "straight line, so x + bs(x) has that twice, as do two splines of x. Leave one out."
+        )
+
+
 def reject_inestimable(
     new: NewRows, table: Table, kept: Array, weights: Array, baselines: Array | None
 ) -> None:

@@ -347,6 +347,8 @@ class Model:
             factors = np.pad(factors, (0, family.n_scales))
         if design is not None:
             design = np.ascontiguousarray(design if kept.all() else design[:, kept])
+            if penalty is not None and groups is None:
+                checks.check_free_combinations(penalty, design, weights, factors, baselines)
 
         vars(self).update(
             family=family,

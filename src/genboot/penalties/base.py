@@ -77,6 +77,10 @@ class Penalty:
         """This penalty for one model's terms, if `value` needs to know them."""
         return self
 
+    def free_combinations(self) -> Array | None:
+        """(p, k) combinations of the penalised terms that cost nothing, if there are any."""
+        return None
+
     def identity(self, n_terms: int) -> list[Any]:
         """What a fingerprint holds: by default some values, rounded so that all machines agree."""
         from genboot.xla import compiled

@@ -55,6 +55,12 @@ class Roughness(Penalty):
         vars(bound)["_differences"] = np.column_stack([self._by_term.get(t, free) for t in terms])
         return bound
 
+    def free_combinations(self) -> Array:
+        from scipy.linalg import null_space
+
+        held = self._differences.any(axis=0)
+        return np.eye(len(held))[:, held] @ null_space(self._differences[:, held])
+
 
 def _curves(term: FormulaTerm) -> Iterator[tuple[list[str], Array]]:
     """The columns of each curve in a term, and the matrix that takes their second differences."""

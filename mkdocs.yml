@@ -56,6 +56,7 @@ nav:
   - Models and solvers:
       - models.md
       - penalties.md
+      - splines.md
       - own-loss.md
       - extending.md
       - generator.md

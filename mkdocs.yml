@@ -55,6 +55,7 @@ nav:
       - stability.md
   - Models and solvers:
       - models.md
+      - random-intercepts.md
       - penalties.md
       - splines.md
       - own-loss.md

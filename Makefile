@@ -8,7 +8,7 @@ demo: .venv/installed
 		--family binomial --resamples 1000 --inner 1000 --seed 1
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

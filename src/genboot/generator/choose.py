@@ -13,6 +13,8 @@ _PROBLEMS = (
     ("penalised", "PenalisedProblem"),
     ("expansion", "ExpansionProblem"),
     ("smooth", "SmoothProblem"),
+    ("proximal", "ProximalProblem"),
+    ("proximal", "PenalisedQuantileProblem"),
 )
 
 

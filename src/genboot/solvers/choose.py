@@ -11,6 +11,7 @@ from genboot.solvers.exact import ExactSolver
 _SOLVERS = (
     ("quantile", "QuantileSolver"),
     ("penalised", "PenalisedSolver"),
+    ("penalised_quantile", "PenalisedQuantileSolver"),
     ("smooth.solver", "SmoothSolver"),
     ("random_intercept", "RandomInterceptSolver"),
     ("proximal.solver", "ProximalSolver"),
@@ -28,8 +29,9 @@ def exact_solver(model: Model) -> ExactSolver:
     penalty = f"the penalty {model.penalty.name!r}" if model.penalty else "no penalty"
     raise GenbootError(
         f"No solver takes the {model.family.name} family with {penalty} and {len(model.terms):,} "
-        "terms. A loss that is not smooth must be gb.Quantile's own, and does not take a penalty. "
-        f"A smooth loss takes any penalty, up to {MAX_UNPENALISED_TERMS:,} terms. For more, use a "
-        "ridge, or the lasso or elastic net with the Gaussian, binomial or Poisson family. With a "
-        "random intercept, leave the penalty out."
+        "terms. A loss that is not smooth must be gb.Quantile's own, with at most a lasso, ridge "
+        "or elastic net. A smooth loss takes any penalty. Both take up to "
+        f"{MAX_UNPENALISED_TERMS:,} terms. For more, use a smooth loss with a ridge, or the lasso "
+        "or elastic net with the Gaussian, binomial or Poisson family. With a random intercept, "
+        "leave the penalty out."
     )

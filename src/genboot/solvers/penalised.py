@@ -82,14 +82,9 @@ class PenalisedSolver(ExactSolver):
         return 0.0 if self.net.smooth else self.path.largest_lambda() or 1.0
 
     def halving_lambdas(self) -> Array:
-        model, design = self.model, self.design
-        penalty = model.factors * (design.spread**2 if self.net.standardize else 1)
-        counted = (penalty > 0) & ((design.spread > 0) | (not model.intercept))
-        curvature = self.family.variance(design.shares @ model.response)
-        with np.errstate(divide="ignore"):  # a lasso has no smooth part
-            return (
-                curvature * design.size[counted] ** 2 / penalty[counted] / (1 - self.net.l1_ratio)
-            )
+        return halving_lambdas(
+            self.model, self.family.variance(self.design.shares @ self.model.response)
+        )
 
     def curvatures(self, estimate: Array) -> Array:
         """(n,) each row's share of the loss's second derivative."""
@@ -119,3 +114,13 @@ class PenalisedSolver(ExactSolver):
             hessian[held], hessian[:, held], scores[:, held] = 0, 0, 0
         moves = (design.shares[:, None] * scores) @ np.linalg.pinv(hessian, hermitian=True)
         return design.unstandardised(moves)
+
+
+def halving_lambdas(model: Model, curvature: float) -> Array:
+    """As `ExactSolver.halving_lambdas`, for an elastic net and a loss of this curvature."""
+    design: Any = model.predictors
+    net: Any = model.penalty
+    penalty = model.factors * (design.spread**2 if net.standardize else 1)
+    counted = (penalty > 0) & ((design.spread > 0) | (not model.intercept))
+    with np.errstate(divide="ignore"):  # a lasso has no smooth part
+        return curvature * design.size[counted] ** 2 / penalty[counted] / (1 - net.l1_ratio)

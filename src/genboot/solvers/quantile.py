@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 _BESIDE_MEDIAN = 0.5 + np.array([-1e-8, 1e-8])
 
 
+def simplex_cost(n: int, p: int) -> float:
+    """One solve: fixed costs, a pass over all rows, passes over the band, and the pivots."""
+    work = 2000 + 450 * p + n * (1.5 + 0.1 * p) + 3 * p * np.sqrt(n * p) + 1.3 * p**3
+    return float(0.5e-9 * work)
+
+
 class QuantileSolver(ExactSolver):
     """Every solve ends on an optimal vertex, so there is no tolerance to loosen."""
 
@@ -54,10 +60,7 @@ class QuantileSolver(ExactSolver):
         return Fit(estimate, probes, lambda: self.scores(point.eta, at.root) @ at.root.T)
 
     def fit_cost(self, n_points: int) -> float:
-        n, p = self.design.matrix.shape
-        # Fixed costs, a pass over all rows, passes over the band, and the pivots.
-        work = 2000 + 450 * p + n * (1.5 + 0.1 * p) + 3 * p * np.sqrt(n * p) + 1.3 * p**3
-        return float(0.5e-9 * n_points * work)
+        return n_points * simplex_cost(*self.design.matrix.shape)
 
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         if midpoints := 0.5 in grid.eta and self._saturated:

@@ -42,6 +42,7 @@ class TuningResult(Result):
         """The fields above, for a job that has just run."""
         model = runner.exact.model
         described = model.replace(lam=None).facts() | facts | runner.facts()
+        described["Family"] = model.family.describe(runner.plan.grid.eta[:1])
         described["Model"] = textwrap.shorten(described["Model"], 220, placeholder=" …")
         return {
             "method": runner.method,

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.procedures.cross_validation.scoring import RowScorer, TotalScorer, scorer_for
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Solutions, Solver, block_size, split
-from genboot.weights import Folds, Grid, Plan, Sampler, Stream
+from genboot.weights import Folds, Grid, Plan, Point, Sampler, Stream
 from genboot.weights.sampler import Given
 
 _BLOCK_SECONDS = 0.1
@@ -122,17 +123,22 @@ def _curve_audit(
     """Maps a solver to the largest relative error of its curves, plain and resampled."""
     folds = plan.folds
     assert folds is not None
-    sampler, scorer = plan.sampler.on(stream), scorer_for(exact, "deviance", max(grid))
+    sampler, etas = plan.sampler.on(stream), np.unique(grid.eta)
+    scorers = [scorer_for(exact, "deviance", Point(grid.lam.max(), eta)) for eta in etas]
     weights = np.ones((1, folds.n_rows))
     if plan.n_resamples:
         weights = np.vstack([weights, sampler.units.expand(sampler.outer(range(2)))])
 
     def curves(solver: Solver) -> Array:
-        held_out, parts = (
-            HeldOut(solver, grid, scorer),
-            split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10),
-        )
-        return np.sum([held_out(weights, folds, part).sums.sum(axis=1) for part in parts], 0)
+        """Each point is scored by the loss at its own η."""
+        sums = np.zeros((len(weights), len(grid)))
+        for scorer, part in product(scorers, split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10)):
+            own, errors = (
+                grid.eta == scorer.eta,
+                HeldOut(solver, grid, scorer)(weights, folds, part),
+            )
+            sums[:, own] += errors.sums.sum(axis=1)[:, own]
+        return sums
 
     expected = curves(fold_solver(exact, sampler, grid, resampled=False))
     return lambda solver: float(

@@ -20,11 +20,10 @@ from genboot.procedures.cross_validation.held_out import (
     with_folds,
 )
 from genboot.procedures.cross_validation.result import RULES, CrossValidationResult, chosen_position
-from genboot.procedures.cross_validation.run import Validation
+from genboot.procedures.cross_validation.run import Validation, solver_at
 from genboot.procedures.cross_validation.scoring import Measure
 from genboot.report.summary import Summary
 from genboot.result import Packed
-from genboot.solvers import exact_solver
 from genboot.weights import Folds, Grid, Plan, Stream, as_seed, random_stream
 
 if TYPE_CHECKING:
@@ -97,6 +96,7 @@ def nested_cross_validate(
     folds: Any = 10,
     inner_folds: int = 10,
     *,
+    eta: float | None = None,
     rule: str = "min",
     repeats: int = 1,
     measure: Measure = "deviance",
@@ -115,6 +115,7 @@ def nested_cross_validate(
         lambdas: As for `cross_validate`.
         folds: The outer folds, as for `cross_validate`.
         inner_folds: How many random folds choose λ inside each.
+        eta: As for `cross_validate`.
         rule: "min" or "1se".
         repeats: Random divisions into outer folds.
         measure: As for `cross_validate`; it both chooses λ and scores it.
@@ -123,7 +124,7 @@ def nested_cross_validate(
         n_jobs: Workers.
         progress: Whether to show a progress bar.
     """
-    exact, seed = exact_solver(model), as_seed(rng)
+    exact, seed = solver_at(model, eta), as_seed(rng)
     if model.penalty is None:
         raise GenbootError("A model with no penalty has nothing to tune. Use gb.cross_validate.")
     require_choice("rule", rule, RULES)

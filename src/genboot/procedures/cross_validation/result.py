@@ -54,6 +54,7 @@ class CrossValidationResult(TuningResult):
     measure: str
     _spread: Array  # (p,) each penalised column's standard deviation; 0 for the others
     _notes: list[str]
+    _eta: float | None = None  # None in older files, which were at the model's own
 
     @property
     def lambda_min(self) -> float:
@@ -191,6 +192,8 @@ class CrossValidationResult(TuningResult):
 
     def _solved(self, lam: Any) -> tuple[Any, Array]:
         exact = exact_solver(self._live())
+        if self._eta is not None:
+            exact.eta = self._eta
         grid = Grid.of(*exact.checked(lam))
         probes = exact.fit(grid[0]._replace(lam=max(grid.lam[0], self.lambdas[0]))).probes
         return exact.solve(np.ones((1, len(exact.model.rows))), grid), probes

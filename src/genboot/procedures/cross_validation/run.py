@@ -38,6 +38,7 @@ def cross_validate(
     folds: Any = 10,
     n_resamples: int = 0,
     *,
+    eta: float | None = None,
     repeats: int = 1,
     measure: Measure = "deviance",
     weights: Any = "multinomial",
@@ -56,6 +57,7 @@ def cross_validate(
             (an array or a column's name). Clusters stay whole.
         n_resamples: Bootstrap the whole cross-validation this many times. Rows keep their folds,
             so no copy of a row is on both sides.
+        eta: The loss's parameter, such as a quantile's level, in place of the model's own.
         repeats: Average over this many random divisions into folds.
         measure: "deviance" (for the Gaussian family, the squared error), "mse", "mae",
             "misclassification", or a function `(y, prediction)` that returns each row's error.
@@ -65,12 +67,21 @@ def cross_validate(
         n_jobs: Workers. By default every core, or what `joblib.parallel_config` says.
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
-    exact, seed = exact_solver(model), as_seed(rng)
+    exact, seed = solver_at(model, eta), as_seed(rng)
     n_resamples = require_count("n_resamples", n_resamples, 0)
     plan = Plan.of(model, weights, seed, Grid.of(0, exact.eta), n_resamples=n_resamples)
     plan = with_folds(plan, read_folds(model, folds, seed, repeats))
     validation = Validation.run(exact, plan, lambdas, measure, method, n_jobs, progress)
     return validation.result()
+
+
+def solver_at(model: Model, eta: Any) -> ExactSolver:
+    """The model's exact solver, with one η in place of its own."""
+    if np.asarray(eta).ndim:
+        raise GenbootError("A cross-validation takes one eta. Run one for each value.")
+    exact = exact_solver(model)
+    exact.eta = float(exact.checked(model.penalty and 0, eta)[1])
+    return exact
 
 
 @dataclass(frozen=True)
@@ -180,6 +191,7 @@ class Validation:
             fold_errors=self.errors.means,
             draws=draws,
             measure=self.measure,
+            _eta=exact.eta,
             _spread=spread * (model.factors > 0),
             _notes=notes,
             **CrossValidationResult._run(self.runner, facts),

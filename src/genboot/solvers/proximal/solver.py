@@ -19,6 +19,7 @@ from genboot.solvers.smooth.full_fit import derivatives_of
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
+from genboot.solvers.walk import walked
 from genboot.weights import Grid, Point, Sampler
 from genboot.xla import in_blocks
 
@@ -40,7 +41,7 @@ class ProximalSolver(ExactSolver):
         self._fits: dict[Point, Solutions] = {}
 
     def fit(self, point: Point) -> Fit:
-        loss = self._standardised[0]
+        loss = self.loss
         solved = self.full_fit(point).mapped(loss.centre, loss.basis)
         self.require_estimate(solved, point.lam)
         probes = generic_vectors(4, len(loss.centre)) @ loss.basis.T
@@ -69,6 +70,11 @@ class ProximalSolver(ExactSolver):
             moved = problem.shrunk(middle * total, scales, null - gradient)[0]
             low, high = (low, middle) if np.allclose(moved, null, 1e-9, 1e-7) else (middle, high)
         return float(high * (1 + 1e-6))
+
+    @property
+    def loss(self) -> Objective:
+        """The objective without its penalty, in δ."""
+        return self._standardised[0]
 
     def at(self, point: Point) -> "_Penalised":
         """The objective at one λ and η."""
@@ -125,23 +131,15 @@ class _Path:
 
     def solve_until(self, weights: Array, grid: Grid, most: int | None) -> Solutions:
         """A path stands still once `most` penalised terms have entered."""
-        exact, model, loss = self.exact, self.exact.model, self.exact._standardised[0]
-        parts: dict[int, Solutions] = {}
-        last = None
-        for k in np.lexsort((-grid.lam, grid.eta)):
-            if (
-                last
-                and most
-                and (np.count_nonzero(last.coefficients * model.factors, -1) >= most).all()
-            ):
-                parts[k] = last
-                continue
+        exact, model, loss = self.exact, self.exact.model, self.exact.loss
+
+        def solve_at(point: Point, last: Solutions | None) -> Solutions:
             # A user's loss may have several minima, and the one meant is that near the full fit.
-            near = last if last and exact.design else exact.full_fit(grid[k])
+            near = last if last and exact.design else exact.full_fit(point)
             starts = np.broadcast_to(near.coefficients[:, 0], (len(weights), len(loss.centre)))
-            parts[k] = last = exact.at(grid[k]).minimise(weights, starts, model.family.can_diverge)
-        joined = Solutions.side_by_side([parts[k] for k in range(len(grid))])
-        return joined.mapped(loss.centre, loss.basis)
+            return exact.at(point).minimise(weights, starts, model.family.can_diverge)
+
+        return walked(solve_at, grid, model.factors, most).mapped(loss.centre, loss.basis)
 
 
 @dataclass(frozen=True)

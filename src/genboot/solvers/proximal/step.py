@@ -19,22 +19,22 @@ _MAX_ITERATIONS = 300
 _LARGEST_SIGMA = 1e9
 
 
-def _metric(term: PenaltyTerm, scales: Any) -> tuple[Any, Any]:
+def metric_of(term: PenaltyTerm, scales: Any) -> tuple[Any, Any]:
     """The step for `prox` that goes with a unit step in δ, and the metric in δ that it implies."""
     step = jnp.where(scales > 0, scales**2, 1) if term.traced.separable else (scales**2).max()
     return step, scales**2 / jnp.maximum(step, 1e-300)
 
 
-def _prox(term: PenaltyTerm, scales: Any, size: Any, delta: Any) -> Any:
+def prox(term: PenaltyTerm, scales: Any, size: Any, delta: Any) -> Any:
     """The penalty's own proximal step, in the coordinates δ. It sees `scales · δ`."""
-    moved = term.traced.penalty.prox(scales * delta, size * _metric(term, scales)[0])
-    return jnp.where(scales > 0, moved / scales, delta)
+    moved = term.traced.penalty.prox(scales * delta, size * metric_of(term, scales)[0])
+    return jnp.where(scales > 0, moved / jnp.where(scales > 0, scales, 1), delta)
 
 
 @compiled
 def shrunk(term: PenaltyTerm, size: Any, scales: Any, delta: Any) -> Any:
     """The proximal steps of `size · u` from δ (B, p), and the penalty's values there."""
-    moved = jax.vmap(partial(_prox, term), (0, None, 0))(scales, size, delta)
+    moved = jax.vmap(partial(prox, term), (0, None, 0))(scales, size, delta)
     return moved, term.total(moved, scales)
 
 
@@ -45,13 +45,13 @@ def model_minima(term: PenaltyTerm, lam: Any, *stacks: Any) -> Any:
 
 
 def _model_minimum(term: PenaltyTerm, lam: Any, scales: Any, H: Any, g: Any, start: Any) -> Any:
-    metric = _metric(term, scales)[1]
+    metric = metric_of(term, scales)[1]
     inverse = jnp.where(metric > 0, 1 / metric, 0)
 
     def envelope_at(x: Any, multiplier: Any, sigma: Any) -> tuple[Any, Any]:
         """The gradient of the penalty's Moreau envelope, and the proximal point."""
         shifted = x + inverse * multiplier / sigma
-        z = _prox(term, scales, lam / sigma, shifted)
+        z = prox(term, scales, lam / sigma, shifted)
         return sigma * metric * (shifted - z), z
 
     def iterate(state: Any) -> Any:

@@ -1,7 +1,7 @@
 """The quantile solver: whitening, the full fit at each level, and refits around it."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -130,6 +130,13 @@ class SimplexSolver:
         fixed = copy.copy(self)
         fixed._full_fits = {tau: self._full_fit(tau) for tau in grid.tolist()}
         return fixed
+
+    def reweighted(self, weights: Array) -> "SimplexSolver":
+        """A copy that shares the rows, with its own weights multiplied by these (n,)."""
+        other = copy.copy(self)
+        other._rows = replace(self._rows, weights=self._rows.weights * weights[self._counted])
+        other._full_fits = {}
+        return other
 
     def expansion(self, tau: float) -> Expansion:
         """The full fit at one level."""

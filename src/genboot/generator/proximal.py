@@ -1,0 +1,239 @@
+"""The training problems of `AdmmTask`: one network over the weights and a rectangle of λ and η."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.generator.admm import (
+    AdmmTask,
+    CheckLoss,
+    Shape,
+    SmoothLoss,
+    anchor_of,
+    initial_blocks,
+)
+from genboot.generator.audit import QUANTILE_LIMITS, Audit, Comparison, measure
+from genboot.generator.problem import TrainingProblem
+from genboot.generator.quantile import scarcity
+from genboot.solvers import OUTER_TOLERANCE, ExactSolver
+from genboot.solvers.penalised_quantile import PenalisedQuantileSolver
+from genboot.solvers.proximal.solver import ProximalSolver
+from genboot.solvers.proximal.step import metric_of
+from genboot.solvers.smooth.full_fit import derivatives_of
+from genboot.solvers.smooth.penalty_term import PenaltyTerm
+from genboot.weights import Grid, Plan, Point
+from genboot.xla import cast
+
+_KNOTS = 9
+_MOST_TERMS = 300  # each knot holds two square matrices
+# Coarser than `lasso.ANCHOR_STEP`, since two interpolations in a row must be exact in float32.
+_ANCHOR_STEP = 2.0**-4
+_FAR = 1e8  # standard errors; keeps wild responses within float32
+
+
+class AdmmProblem(TrainingProblem):
+    """What all losses share. A subclass describes its loss in its exact solver's coordinates b."""
+
+    batch = 32
+
+    @property
+    @abstractmethod
+    def _solver_frame(self) -> tuple[Array, Array]:
+        """`centre` and `basis` in `θ = centre + basis @ b`. A penalised term is a multiple of b."""
+
+    @abstractmethod
+    def _derivatives(self, point: Point, fit: Array) -> tuple[Array, Array]:
+        """The mean loss's Hessian (p, p) at a fit, and each row's part (n, p) of its gradient."""
+
+    @abstractmethod
+    def _loss(self, units: Array) -> SmoothLoss | CheckLoss:
+        """The loss in the coordinates `b / units`."""
+
+    @property
+    @abstractmethod
+    def _step_sizes(self) -> Array:
+        """Of each block, before training."""
+
+    @cached_property
+    def _fits(self) -> Array:
+        """(knots, p) the full-data fits b."""
+        ones, (centre, basis) = np.ones((1, len(self.model.rows))), self._solver_frame
+        solved = self.exact.solve(ones, self.domain.spread(_KNOTS))
+        if solved.status.any():
+            raise GenbootError("The fit fails at some λ in this range. Train on larger lambdas.")
+        return np.linalg.solve(basis, (solved.coefficients[0] - centre).T).T
+
+    def _moments(self, knot: int) -> tuple[Array, Array]:
+        """The Hessian at a knot, and the variances (p,) of the gradient over resamples."""
+        hessian, scores = self._derivatives(self.domain.spread(_KNOTS)[knot], self._fits[knot])
+        return hessian, np.diag(self.model.units.covariance(self.model.units.centred(scores)))
+
+    @cached_property
+    def _middle(self) -> tuple[Array, Array, float]:
+        """Each b's standard error, were the others known; the Hessian in those; and its unit."""
+        hessian, variances = self._moments(len(self._fits) // 2)
+        curvatures = np.abs(np.diag(hessian))
+        curvatures = np.where(curvatures > 0, curvatures, curvatures.max() or 1.0)
+        variance = float(np.mean(variances / curvatures)) or 1.0
+        units = np.sqrt(variance / curvatures)
+        return units, hessian * np.outer(units, units) / variance, variance
+
+    @cached_property
+    def _basis(self) -> Array:
+        return self._solver_frame[1] * self._middle[0]
+
+    @cached_property
+    def _anchors(self) -> Array:
+        anchors = np.round(self._fits / self._middle[0] / _ANCHOR_STEP) * _ANCHOR_STEP
+        shape = len(self.domain.lam.spread(_KNOTS)), -1, anchors.shape[1]
+        return anchors.reshape(shape).astype(np.float32)
+
+    def _shape(self, knot: int, metric: Array) -> Shape:
+        (hessian, variances), (units, _, unit) = self._moments(knot), self._middle
+        values, vectors = np.linalg.eigh(hessian * np.outer(units, units) / unit)
+        # A replicate's rows may curve where the full fit's do not.
+        hessian = (vectors * np.abs(values)) @ vectors.T + 1e-3 * np.eye(len(units))
+        error = np.sqrt(np.mean(variances * units**2)) / unit / np.mean(np.diag(hessian))
+        # ADMM does best with a penalty among the eigenvalues of the nonzero terms' Hessian.
+        active = (np.abs(self._fits[knot]) > 1e-9 * units) | (metric == 0)
+        values = np.linalg.eigvalsh(hessian[np.ix_(active, active)] if active.any() else hessian)
+        usual = np.median(metric[metric > 0]) if metric.any() else 1.0
+        rho = 0.5 * np.sqrt(values[0] * np.median(values)) / usual
+        shares, vectors = eigh(hessian, hessian + rho * np.diag(metric))
+        return Shape(hessian, vectors, shares, rho, 1 / max(error, 1e-6))
+
+    @cached_property
+    def task(self) -> AdmmTask:
+        (units, _, unit), term = self._middle, PenaltyTerm.of(self.model)
+        term = replace(term, scales=term.scales * np.diag(self._basis))
+        metric = np.asarray(metric_of(term, term.scales)[1], float)
+        shapes = zip(*(self._shape(k, metric) for k in range(len(self._fits))), strict=True)
+        lam, eta, knots = self.domain.lam, self.domain.eta, self._anchors.shape[:2]
+        task = AdmmTask(
+            self._loss(units),
+            term,
+            self.model.weights / (unit * self.model.weights.sum()),
+            self._anchors,
+            Shape(*(np.reshape(column, knots + np.shape(column[0])) for column in shapes)),
+            np.column_stack([np.log(np.maximum([lam.low, lam.high], 1e-300)), [eta.low, eta.high]]),
+        )
+        return cast(task, np.float32)
+
+    def frame(self, point: Point) -> tuple[Array, Array]:
+        position = self.domain.positions(Grid.of(*point)).astype(np.float32)[0]
+        anchor = anchor_of(self._anchors, position).astype(float)
+        return self._solver_frame[0] + self._basis @ anchor, self._basis
+
+    def coordinates(self, fits: Array, grid: Grid) -> Array:
+        """Along the Hessian's eigenvectors, leaving out those that the rows do not see."""
+        values, vectors = np.linalg.eigh(self._middle[1])
+        seen = values > 1e-10 * values.max()
+        whitening = np.linalg.solve(self._basis.T, vectors[:, seen] * np.sqrt(values[seen]))
+        return ((fits - self._solver_frame[0]) @ whitening).reshape(len(fits), -1)
+
+    def measure(self, comparisons: list[Comparison]) -> Audit:
+        # The floor of a term that is nearly always zero is as in `PenalisedProblem`.
+        floor = OUTER_TOLERANCE / self.limits.se * np.abs(np.diag(self._basis))
+        return measure(comparisons, self.limits, self.model.terms, self.coordinates, floor)
+
+    def initial(self, rng: np.random.Generator) -> dict[str, Array]:
+        return initial_blocks(rng, self._step_sizes)
+
+    def stage(self, parameters: dict[str, Array]) -> str:
+        return "proximal steps on the data's score"
+
+    def draw_cost(self) -> float:
+        n, p = len(self.model.rows), len(self.model.terms)
+        block = n * (self.model.family.row_cost + 2.5e-11 * p) + 1e-9 * p * (10 + 0.05 * p)
+        return (len(self._step_sizes) + 4) * block
+
+    def training_cost(self) -> float:
+        n_points = len(self.check_grid(self.plan, True))
+        check = self.exact.fit_cost(n_points) + n_points * self.draw_cost()
+        checks = (1 + self.plan.nested) * (self.n_validation + self.n_audit) * check
+        return 6 + 200 * self.step_cost() + checks
+
+    def cost(self, plan: Plan) -> float:
+        """Training counts five times, so that a failed audit wastes little of a job's time."""
+        return super().cost(plan) + 4 * self.training_cost()
+
+
+class ProximalProblem(AdmmProblem):
+    """A smooth loss with a penalty that is not smooth."""
+
+    exact: ProximalSolver
+
+    @staticmethod
+    def supports(exact: ExactSolver, plan: Plan) -> bool:
+        return isinstance(exact, ProximalSolver) and len(exact.model.terms) <= _MOST_TERMS
+
+    @property
+    def _solver_frame(self) -> tuple[Array, Array]:
+        return self.exact.loss.centre, self.exact.loss.basis
+
+    def _derivatives(self, point: Point, fit: Array) -> tuple[Array, Array]:
+        loss, ones = self.exact.loss, np.ones((1, len(self.model.rows)))
+        derivatives = derivatives_of(loss.at(point).moved(fit, None, 1 / loss.weights.sum()))
+        return derivatives.evaluate(0 * fit[None], ones)[2][0], derivatives.scores()
+
+    def _loss(self, units: Array) -> SmoothLoss:
+        return SmoothLoss(self.exact.loss.moved(0 * units, np.diag(units)))
+
+    @property
+    def _step_sizes(self) -> Array:
+        """More and shorter steps where replicates' Hessians differ more from the full fit's."""
+        variety = min(len(self.model.terms) * (1 + self.plan.nested) / self.model.units.count, 1)
+        return np.full(round(16 + 80 * np.sqrt(variety)), 0.8 - 0.4 * np.sqrt(variety))
+
+
+class PenalisedQuantileProblem(AdmmProblem):
+    """The check loss with an elastic net."""
+
+    exact: PenalisedQuantileSolver
+    limits = QUANTILE_LIMITS
+    goal = 0.7
+    learning_rate = 3e-3
+    n_validation = 384
+    n_audit = 1024
+
+    @staticmethod
+    def supports(exact: ExactSolver, plan: Plan) -> bool:
+        return isinstance(exact, PenalisedQuantileSolver) and len(exact.model.terms) <= _MOST_TERMS
+
+    @property
+    def _solver_frame(self) -> tuple[Array, Array]:
+        return self.exact.rows.centre, self.exact.rows.basis
+
+    @property
+    def _data(self) -> tuple[Array, Array]:
+        rows, n = self.exact.rows, len(self.model.rows)
+        return rows.design[:n], rows.response[:n]
+
+    def _derivatives(self, point: Point, fit: Array) -> tuple[Array, Array]:
+        """The density at the fit comes from a difference of quantiles (Siddiqui 1960)."""
+        (design, response), shares, tau = self._data, self.exact.design.shares, point.eta
+        residuals, reach = response - design @ fit, 0.7 * min(tau, 1 - tau, 0.4)
+        low, high = np.quantile(residuals[shares > 0], [tau - reach, tau + reach])
+        density = 2 * reach / (high - low) if high - low > 1e-9 else 1.0
+        scores = shares * ((residuals < 0) - tau) * self.exact.rows.scale
+        hessian = (design.T * shares) @ design * (density * self.exact.rows.scale)
+        return hessian, scores[:, None] * design
+
+    def _loss(self, units: Array) -> CheckLoss:
+        (design, response), values = self._data, self._middle[1]
+        rows = design * units
+        inverse = np.linalg.pinv(values, 1e-6, hermitian=True)
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows @ inverse, rows))
+        lengths = np.where(lengths > 0, lengths, 1)
+        response = np.clip(response / lengths, -_FAR, _FAR)
+        return CheckLoss(rows / lengths[:, None], response, lengths * self.exact.rows.scale)
+
+    @property
+    def _step_sizes(self) -> Array:
+        """The steps shorten as the fit settles on the rows that it passes through."""
+        return np.geomspace(1, 0.3, int(np.clip(200 * np.sqrt(scarcity(self)), 64, 256)))

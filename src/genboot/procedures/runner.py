@@ -123,5 +123,7 @@ class Runner:
         def job(places: range) -> Solutions:
             return refit(sampler.outer(indices[places.start : places.stop]), None)
 
-        blocks = split(range(len(indices)), self.block)
-        return Solutions.stacked(list(self.stream(job, blocks, self.block, "Resampling")))
+        # A few costly replicates would make one block, and leave every other core idle.
+        size = min(self.block, max(-(-len(indices) // 2), int(0.01 / self.fit_cost)))
+        blocks = split(range(len(indices)), size)
+        return Solutions.stacked(list(self.stream(job, blocks, size, "Resampling")))

@@ -8,7 +8,9 @@ from genboot.cli.options import (
     DataOptions,
     Inner,
     Kind,
+    Lam,
     Level,
+    PenaltyOptions,
     Resamples,
     RunOptions,
     WeightOptions,
@@ -22,6 +24,8 @@ from genboot.errors import GenbootError
 
 def quantiles(
     *,
+    penalty: PenaltyOptions,
+    lam: Lam = None,
     data: DataOptions,
     taus: Annotated[
         str | None,
@@ -45,7 +49,7 @@ def quantiles(
     if pair is not None and (taus is not None or len(pair) != 2 or pair[0] == pair[1]):
         raise GenbootError("--gap takes two different levels, such as 0.9,0.1, and no --taus.")
     levels = numbers("--taus", taus) if pair is None else pair
-    model = data.model("quantile")
+    model = data.model("quantile", penalty=penalty.chosen(), lam=lam)
     process = gb.quantile_process(
         model, levels, resamples, inner, **weights.keywords(), **run.keywords(model)
     )

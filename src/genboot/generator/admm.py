@@ -72,17 +72,19 @@ class CheckLoss:
     lengths: Any
 
     def load(self, weights: Any, anchor: Any, eta: Any) -> Any:
-        return weights * self.lengths, self.response - self.rows @ anchor, eta
+        # A heavy row's side changes more slowly, so that all the others' can change faster.
+        pace = 1.2 / jnp.maximum(weights / weights.mean(axis=1, keepdims=True), 0.3)
+        return weights * self.lengths, self.response - self.rows @ anchor, eta, pace
 
     def value(self, delta: Any, loaded: Any) -> Any:
-        weights, residuals, tau = loaded
+        weights, residuals, tau, _ = loaded
         moves = delta @ self.rows.T
         return -(weights * (tau * moves + jnp.minimum(residuals - moves, 0))).sum(axis=1)
 
     def score(self, delta: Any, loaded: Any, memory: Any, sharpness: Any) -> tuple[Any, Any]:
         """`memory` is each row's side of the fit, from −1/2 to 1/2."""
-        weights, residuals, tau = loaded
-        sides = jnp.clip(memory + sharpness * (residuals - delta @ self.rows.T), -0.5, 0.5)
+        weights, residuals, tau, pace = loaded
+        sides = jnp.clip(memory + sharpness * pace * (residuals - delta @ self.rows.T), -0.5, 0.5)
         return -(weights * (sides + tau - 0.5)) @ self.rows, sides
 
 
@@ -180,8 +182,8 @@ class AdmmTask:
             hidden = jnp.tanh(jax.lax.stop_gradient(jnp.hstack(features)) @ layer["features"])
             controls = hidden @ layer["controls"] / 4 + layer["bias"]
             log_step, log_rho, ahead, log_sharpness = jnp.split(controls, 4, axis=1)
-            sharpness = 0.4 * shape.sharpness * jnp.exp(log_sharpness - log_step)
-            look = state[0] + (0.35 + ahead) * move
+            sharpness = shape.sharpness * jnp.exp(log_sharpness - log_step)
+            look = state[0] + (0.15 + ahead) * move
             score, memory = self.loss.score(look, loaded.loss, memory, sharpness)
             after = self._stepped(state, score, loaded, jnp.exp(log_step), jnp.exp(log_rho))
             return jax.tree.map(damped, (after, after[0] - state[0], move, memory)), None

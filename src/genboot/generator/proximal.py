@@ -144,6 +144,17 @@ class AdmmProblem(TrainingProblem):
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:
         return initial_blocks(rng, self._step_sizes)
 
+    def trainable(
+        self,
+        parameters: dict[str, Array],
+        rng: np.random.Generator,
+        width: int | None,
+        depth: int | None,
+    ) -> dict[str, Array]:
+        if depth is None:
+            return parameters
+        return initial_blocks(rng, np.geomspace(*self._step_sizes[[0, -1]], depth))
+
     def stage(self, parameters: dict[str, Array]) -> str:
         return "proximal steps on the data's score"
 
@@ -236,4 +247,4 @@ class PenalisedQuantileProblem(AdmmProblem):
     @property
     def _step_sizes(self) -> Array:
         """The steps shorten as the fit settles on the rows that it passes through."""
-        return np.geomspace(1, 0.3, int(np.clip(200 * np.sqrt(scarcity(self)), 64, 256)))
+        return np.geomspace(1, 0.3, int(np.clip(300 * np.sqrt(scarcity(self)), 64, 384)))

@@ -46,6 +46,10 @@ class PenalisedQuantileSolver(ExactSolver):
             and len(model.terms) <= MAX_UNPENALISED_TERMS
         )
 
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._fits: dict[Point, Solutions] = {}
+
     @cached_property
     def rows(self) -> "PenalisedRows":
         return PenalisedRows(self.model, self.design)
@@ -59,7 +63,7 @@ class PenalisedQuantileSolver(ExactSolver):
     def fit_cost(self, n_points: int) -> float:
         n, p = self.design.matrix.shape
         if self.rows.l1_ratio == 1:
-            return n_points * simplex_cost(n + 2 * p, p)
+            return n_points * 2 * simplex_cost(n + 2 * p, p)  # its rows make many short pivots
         return n_points * 0.5e-9 * ((n + p) * (1000 + 15 * p + p * p) + 200 * p * p + p**3)
 
     def largest_lambda(self) -> float:
@@ -80,7 +84,9 @@ class PenalisedQuantileSolver(ExactSolver):
         return halving_lambdas(self.model, self.eta * (1 - self.eta) / self.rows.scale)
 
     def _full_fit(self, point: Point) -> Solutions:
-        return self.rows.solve(np.ones((1, len(self.model.rows))), Grid.of(*point))
+        if point not in self._fits:
+            self._fits[point] = self.rows.solve(np.ones((1, len(self.model.rows))), Grid.of(*point))
+        return self._fits[point]
 
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         return self.rows

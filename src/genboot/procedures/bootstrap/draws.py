@@ -277,7 +277,7 @@ class Draws(Result):
         if self._accelerated.acceleration is None:
             raise GenbootError(
                 "BCa does not hold for moving-block weights, your own weights, a penalty that is "
-                "not smooth, or a very wide ridge. Use kind='percentile'."
+                "not smooth, a penalised quantile, or a very wide ridge. Use kind='percentile'."
             )
         return interval(self._accelerated)
 

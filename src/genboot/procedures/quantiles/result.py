@@ -154,6 +154,7 @@ class QuantileProcess(Result):
                 raise GenbootError(unknown_name("term", str(term), list(map(str, self._columns))))
         if len(self.taus) < 2 or not chosen:
             raise GenbootError("A test of constancy needs at least two levels and one slope.")
+        self._flat._require_unpenalised()
         columns = self._by_term[[self._columns.index(term) for term in chosen]]
         return constancy_test(self._flat._sample.selected(columns.ravel()), len(self.taus))
 
@@ -204,7 +205,7 @@ class QuantileProcess(Result):
         table.insert(4, "band_lower", (band := self.band(confidence_level))["lower"])
         table.insert(5, "band_upper", band["upper"])
         notes += ("band_lower and band_upper hold for a term at all levels at once.",)
-        if len(self.taus) > 1 and self._slopes:
+        if len(self.taus) > 1 and self._slopes and not self._flat._metadata.penalised:
             p_values = [self.constancy_test([term]).p_value for term in self._columns]
             table["p_constant"] = p_values * len(self.taus)
             facts = facts | {"All slopes constant": f"p = {self.constancy_test().p_value:.3g}"}

@@ -36,7 +36,10 @@ class Network:
     ) -> "Network":
         """Before training."""
         if architecture == "anchored":
-            return cls(architecture, cast(problem.initial(rng), np.float32))
+            parameters = problem.initial(rng)
+            if problem.reads_data:  # it is whole from the start, so its size counts untrained too
+                parameters = problem.trainable(parameters, rng, width, depth)
+            return cls(architecture, cast(parameters, np.float32))
         m, p = problem.n_inputs, len(problem.model.terms)
         require_room("Training this network", m, 8 * (width or 128), "Use n_subgroups.")
         weights = np.vstack(list(problem.plan.weights(Stream.TRAINING, range(16)).values()))

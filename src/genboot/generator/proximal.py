@@ -151,7 +151,7 @@ class AdmmProblem(TrainingProblem):
         width: int | None,
         depth: int | None,
     ) -> dict[str, Array]:
-        if depth is None:
+        if depth is None or depth == len(parameters["bias"]):
             return parameters
         return initial_blocks(rng, np.geomspace(*self._step_sizes[[0, -1]], depth))
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
-from genboot.errors import GenbootError, unknown_name
+from genboot.errors import GenbootError, unknown_name, warn
 from genboot.generator.audit import Audit
 from genboot.inference.constancy import ConstancyTest, constancy_test
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.draws import Draws
+from genboot.procedures.bootstrap.metadata import NOT_CONFIDENCE
 from genboot.procedures.bootstrap.replicates import require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
 from genboot.procedures.prediction import LinearPredictor, varying_column
@@ -136,9 +137,15 @@ class QuantileProcess(Result):
 
     def band(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """Limits that hold for a term at all levels at once: `lower` and `upper`."""
+        if self._flat._metadata.penalised:
+            warn(NOT_CONFIDENCE)
+        return self._band(confidence_level)
+
+    def _band(self, confidence_level: float) -> pd.DataFrame:
         flat, limits = self._flat, np.empty((len(self._index), 2))
         for column in self._by_term:
-            metadata = replace(flat._metadata, names=[flat._metadata.names[j] for j in column])
+            names = [flat._metadata.names[j] for j in column]
+            metadata = replace(flat._metadata, names=names, penalised=False)  # said once, above
             limits[column] = Draws(flat._sample.selected(column), metadata).band(confidence_level)
         return pd.DataFrame(limits, self._index, ["lower", "upper"])
 
@@ -202,7 +209,7 @@ class QuantileProcess(Result):
         """Each term at each level, with both kinds of limits and the slopes' tests of constancy."""
         flat = self._flat.summary(confidence_level, kind)
         table, facts, notes = flat.table.set_axis(self._index), flat.facts, flat.notes
-        table.insert(4, "band_lower", (band := self.band(confidence_level))["lower"])
+        table.insert(4, "band_lower", (band := self._band(confidence_level))["lower"])
         table.insert(5, "band_upper", band["upper"])
         notes += ("band_lower and band_upper hold for a term at all levels at once.",)
         if len(self.taus) > 1 and self._slopes and not self._flat._metadata.penalised:
@@ -226,7 +233,7 @@ class QuantileProcess(Result):
         names, x = list(map(str, self._columns)), np.array(self._axis[1] if self._axis else [])
         if self._axis and terms is None and is_continuous(x):
             return plot_curves(x, self.taus, estimate, pointwise, self._axis[0])
-        band = self.band(confidence_level).to_numpy().T.reshape(pointwise.shape)
+        band = self._band(confidence_level).to_numpy().T.reshape(pointwise.shape)
         chosen = None if terms is None else list(map(str, np.atleast_1d(terms)))
         return plot_process(self.taus, names, estimate, pointwise, band, chosen)
 

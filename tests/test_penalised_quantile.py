@@ -31,7 +31,9 @@ def lasso(n=80, p=5, penalty="lasso"):
     return gb.Model.from_arrays(*simulated(n, p)[:2], "lad", penalty=penalty)
 
 
-@pytest.mark.parametrize("shape", [(80, 5, False), (80, 5, True), (20, 30, False), (1500, 3, False)])
+@pytest.mark.parametrize(
+    "shape", [(80, 5, False), (80, 5, True), (20, 30, False), (1500, 3, False)]
+)
 @pytest.mark.parametrize("standardize", [False, True])
 def test_the_lasso_reaches_scikit_learns_objective(shape, standardize):
     X, y, weights = simulated(*shape)
@@ -113,11 +115,15 @@ def test_cross_validation_at_another_level(penalty, tmp_path):
     model = lasso(penalty=penalty)
     cv = gb.cross_validate(model, folds=3, eta=0.8, rng=1)
     same = model.replace(family=gb.Quantile(0.8))
-    np.testing.assert_allclose(cv.mean[::20], gb.cross_validate(same, cv.lambdas[::20], 3, rng=1).mean)
+    np.testing.assert_allclose(
+        cv.mean[::20], gb.cross_validate(same, cv.lambdas[::20], 3, rng=1).mean
+    )
     assert cv.mean.min() < 0.8 * cv.mean[0]
     assert "quantile (0.8)" in str(cv.summary())
     cv.save(tmp_path / "cv.gb")
-    np.testing.assert_allclose(gb.load(tmp_path / "cv.gb", model).coef(0.0123), gb.solve(same, lam=0.0123))
+    np.testing.assert_allclose(
+        gb.load(tmp_path / "cv.gb", model).coef(0.0123), gb.solve(same, lam=0.0123)
+    )
 
 
 def test_nested_cross_validation_at_another_level():
@@ -167,7 +173,9 @@ def test_other_penalties_are_refused():
 )
 def test_the_commands(words, tmp_path):
     X, y, _ = simulated()
-    pd.DataFrame({"y": y, "a": X[:, 0], "b": X[:, 1]}).to_csv(file := tmp_path / "d.csv", index=False)
+    pd.DataFrame({"y": y, "a": X[:, 0], "b": X[:, 1]}).to_csv(
+        file := tmp_path / "d.csv", index=False
+    )
     command, *options = f"{words} --penalty lasso --format json".split()
     result = CliRunner().invoke(app, [command, str(file), "y ~ a + b", *options])
     assert result.exit_code == 0, result.stderr

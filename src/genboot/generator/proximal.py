@@ -1,25 +1,19 @@
-"""The training problems of `AdmmTask`: one network over the weights and a rectangle of λ and η."""
+"""Training problems for a penalised loss over the weights and a rectangle of λ and η."""
 
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.generator.admm import (
-    AdmmTask,
-    CheckLoss,
-    Shape,
-    SmoothLoss,
-    anchor_of,
-    initial_blocks,
-)
+from genboot.generator.admm import AdmmTask, Shape, SmoothLoss, anchor_of, initial_blocks
 from genboot.generator.audit import QUANTILE_LIMITS, Audit, Comparison, measure
+from genboot.generator.interior import CheckLoss, InteriorTask
 from genboot.generator.problem import TrainingProblem
-from genboot.generator.quantile import scarcity
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver
 from genboot.solvers.penalised_quantile import PenalisedQuantileSolver
 from genboot.solvers.proximal.solver import ProximalSolver
@@ -30,10 +24,12 @@ from genboot.weights import Grid, Plan, Point
 from genboot.xla import cast
 
 _KNOTS = 9
+_NEWTON_BLOCKS = 15
 _MOST_TERMS = 300  # each knot holds two square matrices
+_MOST_PRODUCTS = 2**26  # of two entries in a row, over all rows
 # Coarser than `lasso.ANCHOR_STEP`, since two interpolations in a row must be exact in float32.
 _ANCHOR_STEP = 2.0**-4
-_FAR = 1e8  # standard errors; keeps wild responses within float32
+_FAR = 1e8  # of the response's scale; keeps wild responses within float32
 
 
 class AdmmProblem(TrainingProblem):
@@ -51,13 +47,12 @@ class AdmmProblem(TrainingProblem):
         """The mean loss's Hessian (p, p) at a fit, and each row's part (n, p) of its gradient."""
 
     @abstractmethod
-    def _loss(self, units: Array) -> SmoothLoss | CheckLoss:
-        """The loss in the coordinates `b / units`."""
+    def _task(self, units: Array, *shared: Any) -> AdmmTask:
+        """The task, from its loss in the coordinates `b / units` and its other fields."""
 
-    @property
     @abstractmethod
-    def _step_sizes(self) -> Array:
-        """Of each block, before training."""
+    def _blocks(self, rng: np.random.Generator, depth: int | None) -> dict[str, Array]:
+        """The parameters before training, of so many blocks or else of the usual number."""
 
     @cached_property
     def _fits(self) -> Array:
@@ -94,18 +89,17 @@ class AdmmProblem(TrainingProblem):
         return anchors.reshape(shape).astype(np.float32)
 
     def _shape(self, knot: int, metric: Array) -> Shape:
-        (hessian, variances), (units, _, unit) = self._moments(knot), self._middle
+        hessian, (units, _, unit) = self._moments(knot)[0], self._middle
         values, vectors = np.linalg.eigh(hessian * np.outer(units, units) / unit)
         # A replicate's rows may curve where the full fit's do not.
         hessian = (vectors * np.abs(values)) @ vectors.T + 1e-3 * np.eye(len(units))
-        error = np.sqrt(np.mean(variances * units**2)) / unit / np.mean(np.diag(hessian))
         # ADMM does best with a penalty among the eigenvalues of the nonzero terms' Hessian.
         active = (np.abs(self._fits[knot]) > 1e-9 * units) | (metric == 0)
         values = np.linalg.eigvalsh(hessian[np.ix_(active, active)] if active.any() else hessian)
         usual = np.median(metric[metric > 0]) if metric.any() else 1.0
         rho = 0.5 * np.sqrt(values[0] * np.median(values)) / usual
         shares, vectors = eigh(hessian, hessian + rho * np.diag(metric))
-        return Shape(hessian, vectors, shares, rho, 1 / max(error, 1e-6))
+        return Shape(hessian, vectors, shares, rho)
 
     @cached_property
     def task(self) -> AdmmTask:
@@ -114,8 +108,8 @@ class AdmmProblem(TrainingProblem):
         metric = np.asarray(metric_of(term, term.scales)[1], float)
         shapes = zip(*(self._shape(k, metric) for k in range(len(self._fits))), strict=True)
         lam, eta, knots = self.domain.lam, self.domain.eta, self._anchors.shape[:2]
-        task = AdmmTask(
-            self._loss(units),
+        task = self._task(
+            units,
             term,
             self.model.weights / (unit * self.model.weights.sum()),
             self._anchors,
@@ -142,7 +136,7 @@ class AdmmProblem(TrainingProblem):
         return measure(comparisons, self.limits, self.model.terms, self.coordinates, floor)
 
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:
-        return initial_blocks(rng, self._step_sizes)
+        return self._blocks(rng, None)
 
     def trainable(
         self,
@@ -153,15 +147,7 @@ class AdmmProblem(TrainingProblem):
     ) -> dict[str, Array]:
         if depth is None or depth == len(parameters["bias"]):
             return parameters
-        return initial_blocks(rng, np.geomspace(*self._step_sizes[[0, -1]], depth))
-
-    def stage(self, parameters: dict[str, Array]) -> str:
-        return "proximal steps on the data's score"
-
-    def draw_cost(self) -> float:
-        n, p = len(self.model.rows), len(self.model.terms)
-        block = n * (self.model.family.row_cost + 2.5e-11 * p) + 1e-9 * p * (10 + 0.05 * p)
-        return (len(self._step_sizes) + 4) * block
+        return self._blocks(rng, depth)
 
     def training_cost(self) -> float:
         n_points = len(self.check_grid(self.plan, True))
@@ -192,14 +178,31 @@ class ProximalProblem(AdmmProblem):
         derivatives = derivatives_of(loss.at(point).moved(fit, None, 1 / loss.weights.sum()))
         return derivatives.evaluate(0 * fit[None], ones)[2][0], derivatives.scores()
 
-    def _loss(self, units: Array) -> SmoothLoss:
-        return SmoothLoss(self.exact.loss.moved(0 * units, np.diag(units)))
+    def _task(self, units: Array, *shared: Any) -> AdmmTask:
+        return AdmmTask(SmoothLoss(self.exact.loss.moved(0 * units, np.diag(units))), *shared)
 
     @property
-    def _step_sizes(self) -> Array:
-        """More and shorter steps where replicates' Hessians differ more from the full fit's."""
-        variety = min(len(self.model.terms) * (1 + self.plan.nested) / self.model.units.count, 1)
-        return np.full(round(16 + 80 * np.sqrt(variety)), 0.8 - 0.4 * np.sqrt(variety))
+    def _variety(self) -> float:
+        """Up to 1: how far a replicate's Hessian strays from the full fit's."""
+        return (
+            min(len(self.model.terms) * (1 + self.plan.nested) / self.model.units.count, 1) ** 0.5
+        )
+
+    @property
+    def _n_blocks(self) -> int:
+        return round(12 + 80 * self._variety)
+
+    def _blocks(self, rng: np.random.Generator, depth: int | None) -> dict[str, Array]:
+        controls = [np.log(0.8 - 0.4 * self._variety), 0, 0]
+        return initial_blocks(rng, np.tile(controls, (depth or self._n_blocks, 1)), 3)
+
+    def stage(self, parameters: dict[str, Array]) -> str:
+        return "proximal steps on the data's score"
+
+    def draw_cost(self) -> float:
+        n, p = len(self.model.rows), len(self.model.terms)
+        block = n * (self.model.family.row_cost + 2.5e-11 * p) + 1e-9 * p * (10 + 0.05 * p)
+        return (self._n_blocks + 4) * block
 
 
 class PenalisedQuantileProblem(AdmmProblem):
@@ -208,13 +211,13 @@ class PenalisedQuantileProblem(AdmmProblem):
     exact: PenalisedQuantileSolver
     limits = QUANTILE_LIMITS
     goal = 0.7
-    learning_rate = 3e-3
     n_validation = 384
     n_audit = 1024
 
     @staticmethod
     def supports(exact: ExactSolver, plan: Plan) -> bool:
-        return isinstance(exact, PenalisedQuantileSolver) and len(exact.model.terms) <= _MOST_TERMS
+        n, p = len(exact.model.rows), len(exact.model.terms)
+        return isinstance(exact, PenalisedQuantileSolver) and (n + p) * p * p <= _MOST_PRODUCTS
 
     @property
     def _solver_frame(self) -> tuple[Array, Array]:
@@ -235,16 +238,18 @@ class PenalisedQuantileProblem(AdmmProblem):
         hessian = (design.T * shares) @ design * (density * self.exact.rows.scale)
         return hessian, scores[:, None] * design
 
-    def _loss(self, units: Array) -> CheckLoss:
-        (design, response), values = self._data, self._middle[1]
-        rows = design * units
-        inverse = np.linalg.pinv(values, 1e-6, hermitian=True)
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows @ inverse, rows))
-        lengths = np.where(lengths > 0, lengths, 1)
-        response = np.clip(response / lengths, -_FAR, _FAR)
-        return CheckLoss(rows / lengths[:, None], response, lengths * self.exact.rows.scale)
+    def _task(self, units: Array, *shared: Any) -> InteriorTask:
+        (design, response), rows, model = self._data, self.exact.rows, self.model
+        loss = CheckLoss(design * units * rows.scale, np.clip(response, -_FAR, _FAR) * rows.scale)
+        penalty = np.outer([rows.l1_ratio, 1 - rows.l1_ratio], model.factors)
+        return InteriorTask(loss, *shared, *penalty, model.intercept)
 
-    @property
-    def _step_sizes(self) -> Array:
-        """The steps shorten as the fit settles on the rows that it passes through."""
-        return np.geomspace(1, 0.3, int(np.clip(300 * np.sqrt(scarcity(self)), 64, 384)))
+    def _blocks(self, rng: np.random.Generator, depth: int | None) -> dict[str, Array]:
+        return initial_blocks(rng, np.tile([0, np.log(0.02)], (depth or _NEWTON_BLOCKS, 1)), 1)
+
+    def stage(self, parameters: dict[str, Array]) -> str:
+        return "interior-point steps on the data"
+
+    def draw_cost(self) -> float:
+        n, p = len(self.model.rows), len(self.model.terms)
+        return _NEWTON_BLOCKS * 1e-9 * ((n + p) * (15 + 0.015 * p * p) + 500 + 5 * p * p)

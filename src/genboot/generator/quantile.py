@@ -101,7 +101,7 @@ class QuantileTask:
         rarity = jnp.full((len(loaded.weights), 1), jnp.log(4 * loaded.tau * (1 - loaded.tau)) / 2)
 
         def block(state: Any, layer: dict[str, Any]) -> Any:
-            answer, delta, move, descent, sides = jax.tree.map(damped, state)
+            answer, delta, move, descent, sides = jax.tree.map(_damped, state)
             size, length = _size(descent), _size(move)
             features = [
                 rarity,
@@ -197,7 +197,10 @@ class QuantileProblem(TrainingProblem):
 
     @property
     def _n_blocks(self) -> int:
-        return int(np.clip(56 * np.sqrt(scarcity(self)), 10, 64))
+        """More blocks where fewer rows a term lie beyond the most extreme level."""
+        beyond = min(self.domain.eta.low, 1 - self.domain.eta.high) * len(self.model.rows)
+        scarcity = len(self.model.terms) * (1 + self.plan.nested) / beyond
+        return int(np.clip(56 * np.sqrt(scarcity), 10, 64))
 
     def _standardised(self, tau: float) -> tuple[Array, float]:
         """A basis in which the fit's errors are about 1, and the loss's curvature in it."""
@@ -246,13 +249,6 @@ class QuantileProblem(TrainingProblem):
         return rounded if 1.5 * rounded < n else n
 
 
-def scarcity(problem: TrainingProblem) -> float:
-    """Terms per row beyond the most extreme level. The more there are, the more blocks it takes."""
-    model, levels = problem.model, problem.domain.eta
-    beyond = min(levels.low, 1 - levels.high) * len(model.rows)
-    return len(model.terms) * (1 + problem.plan.nested) / beyond
-
-
 def _knot_at(knots: Knots, tau: Any) -> Knots:
     """Works on NumPy or JAX arrays."""
     first, last = knots.values[0, 0], knots.values[0, -1]
@@ -264,7 +260,7 @@ def _size(vectors: Any) -> Any:
     return jnp.sqrt(jnp.mean(vectors**2, axis=1, keepdims=True) + 1e-8)
 
 
-def damped(value: Any) -> Any:
+def _damped(value: Any) -> Any:
     """The same value, with a smaller gradient."""
     fixed = jax.lax.stop_gradient(value)
     return fixed + _GRADIENT_SHARE * (value - fixed)

@@ -5,6 +5,10 @@ the ridge on the diagonal of its normal equations. Each row's weighted residual 
 above and below the fit, and each part is paired with the room that the row's score has on its side.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from genboot.arrays import Array
@@ -14,7 +18,7 @@ _RESIDUAL = 1e-10
 # The rows on the fit get ever larger weights, which without a cap would round the ridge away.
 _LEAST_RATIO = 1e-10
 _MAX_ITERATIONS = 200
-_SIGNS = np.array([1.0, -1.0])[:, None, None]
+_SIGNS = np.array([1, -1], np.float32)[:, None, None]
 
 
 def minimise(
@@ -44,42 +48,76 @@ def minimise(
             state = pending, fit, weights, ridge, primal, dual
             pending, fit, weights, ridge, primal, dual = (array[~done] for array in state)
             parts, rooms = parts[:, ~done], rooms[:, ~done]
-        fit, parts, rooms = _stepped(design, weights, ridge, primal, dual, fit, parts, rooms)
+        inverse = partial(_inverse, design, ridge)
+        fit, parts, rooms = stepped(design, weights, primal, dual, (fit, parts, rooms), inverse)
     return fits, converged
 
 
-def _stepped(
-    design: Array,
-    weights: Array,
-    ridge: Array,
-    primal: Array,
-    dual: Array,
-    fit: Array,
-    parts: Array,
-    rooms: Array,
-) -> tuple[Array, Array, Array]:
-    """A predictor and its corrector, given the residuals of the two sets of equations."""
-    ratios = parts / rooms
-    inverse = 1 / (ratios[0] + ratios[1] + _LEAST_RATIO)
-    normal = (design.T * (weights**2 * inverse)[:, None]) @ design
+def _inverse(design: Array, ridge: Array, curvatures: Array) -> Callable[[Array], Array]:
+    normal = (design.T * curvatures[:, None]) @ design
     diagonal = np.einsum("bii->bi", normal)
     diagonal += ridge + 1e-14 * (diagonal + 1)  # a free term may have no row left
+    return lambda force: np.linalg.solve(normal, force[..., None])[..., 0]
 
-    def newton(aims: Array) -> tuple[Array, Array, Array, Array]:
+
+def stepped(
+    design: Any,
+    weights: Any,
+    primal: Any,
+    dual: Any,
+    state: tuple[Any, Any, Any],
+    inverse: Callable[[Any], Callable[[Any], Any]],
+    aim: Callable[[Any], Any] = lambda usual: usual,
+    reach: Any = 0.99,
+) -> tuple[Any, Any, Any]:
+    """A predictor and its corrector. Works on NumPy or JAX arrays.
+
+    Args:
+        design: (n, p).
+        weights: (B, n).
+        primal: (B, n) what the weighted residuals exceed their parts by.
+        dual: (B, p) the objective's slope downhill, by the rows' scores.
+        state: The fits (B, p), and the rows' parts and rooms (2, B, n).
+        inverse: Maps the rows' curvatures (B, n) to a solver of the normal equations.
+        aim: Maps Mehrotra's target for each part times its room to the one that is used.
+        reach: The share of the way to the nearest bound that a step may go.
+    """
+    (fit, parts, rooms), xp = state, weights.__array_namespace__()
+    ratios = parts / rooms
+    stiffness = 1 / (ratios[0] + ratios[1] + _LEAST_RATIO)
+    solve = inverse(weights**2 * stiffness)
+
+    def newton(aims: Any) -> tuple[Any, Any, Any, Any]:
         """The moves that change each product by `aims · rooms`, and how far they may be taken."""
         left = primal - aims[0] + aims[1]
-        force = dual + (weights * inverse * left) @ design
-        move = np.linalg.solve(normal, force[..., None])[..., 0]
-        room_moves = _SIGNS * (inverse * (weights * (move @ design.T) - left))
+        move = solve(dual + (weights * stiffness * left) @ design)
+        room_moves = _SIGNS * (stiffness * (weights * (move @ design.T) - left))
         part_moves = aims - ratios * room_moves
-        fastest = np.minimum(part_moves / parts, room_moves / rooms).min(axis=(0, 2))
-        return move, part_moves, room_moves, 0.99 / np.maximum(-fastest, 0.99)[:, None]
+        fastest = xp.minimum(part_moves / parts, room_moves / rooms).min(axis=(0, 2))
+        return move, part_moves, room_moves, reach / xp.maximum(-fastest[:, None], reach)
 
     _, part_moves, room_moves, length = newton(-parts)
     gap = (parts * rooms).mean(axis=(0, 2))
     predicted = ((parts + length * part_moves) * (rooms + length * room_moves)).mean(axis=(0, 2))
-    target = (predicted**3 / gap**2)[:, None]
-    # After a short predictor the whole correction overshoots, and the method can then cycle.
+    target = aim((gap * (predicted / gap) ** 3)[:, None])
+    # After a short predictor the whole correction would overshoot.
     aims = (target - length * part_moves * room_moves) / rooms - parts
     move, part_moves, room_moves, length = newton(aims)
     return fit + length * move, parts + length * part_moves, rooms + length * room_moves
+
+
+def shift_to_middle(residuals: Any, weights: Any, tau: Any) -> Any:
+    """(B,) how far intercepts are from the middle of their optimal ranges, for NumPy or JAX.
+
+    There is a range where a share of just τ of the weight lies below a gap in the residuals (B, n).
+    """
+    xp = residuals.__array_namespace__()
+    shift, rounding = xp.zeros_like(residuals[:, 0]), float(xp.finfo(residuals.dtype).eps) ** 0.75
+    for edge in (-rounding, rounding):  # a row on the fit may be at either end
+        below = residuals < edge
+        excess = (weights * (below - tau)).sum(axis=1)
+        low = xp.where(below & (weights > 0), residuals, -1e30).max(axis=1)
+        high = xp.where(~below & (weights > 0), residuals, 1e30).min(axis=1)
+        flat = abs(excess) < rounding * weights.sum(axis=1) * xp.minimum(tau, 1 - tau)
+        shift = xp.where(flat, (low + high) / 2, shift)
+    return shift

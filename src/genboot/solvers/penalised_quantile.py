@@ -152,9 +152,18 @@ class PenalisedRows:
                 fits = simplex.solve(self._extended(weights, lasso) / own, np.array([point.eta]))
                 zero = _ROUNDING
             fits.coefficients[(np.abs(fits.coefficients) < zero) & (lasso[:, None] > 0)] = 0
+            if self.intercept:
+                self._centre(fits.coefficients[:, 0], weights, point.eta)
             return fits
 
         return walked(solve_at, grid, self.penalised, most).mapped(self.centre, self.basis)
+
+    def _centre(self, fits: Array, weights: Array, tau: float) -> None:
+        """Put each intercept in the middle of its optimal range, as a sample's median is."""
+        # A slope ties a simplex's intercept to two rows, so it seldom leaves a range.
+        loose, n = ~fits[:, self.penalised].any(axis=1) | self.ridge.any(), len(self.weights)
+        residuals = self.response[:n] - fits[loose] @ self.design[:n].T
+        fits[loose, 0] += interior_point.shift_to_middle(residuals, weights[loose], tau)
 
     def _extended(self, weights: Array, lasso: Array) -> Array:
         """Weights of mean 1, and then those of the lasso's rows."""

@@ -74,7 +74,7 @@ def test_a_ridge_meets_its_optimality_conditions(shape, l1_ratio):
 
 @pytest.mark.parametrize("penalty", ["lasso", "ridge"])
 def test_no_penalty_and_an_overwhelming_one(penalty):
-    model = lasso(81, penalty=penalty)
+    model = lasso(penalty=penalty)  # an even count, whose median is a midpoint
     fits = gb.solve(model, lam=[0, 1e12])
     np.testing.assert_allclose(fits[0], gb.solve(model.replace(penalty=None)), atol=1e-9)
     np.testing.assert_allclose(fits[1], [np.median(model.response), *[0] * 5], atol=1e-8)

@@ -17,8 +17,7 @@ from genboot.generator.admm import AdmmTask, Loaded, controls_of
 from genboot.solvers.interior_point import shift_to_middle, stepped
 from genboot.xla import pytree
 
-# Each row's share of the duality gap: at the start, and the least that float32 can follow.
-_FIRST_GAP, _LAST_GAP = 0.1, 1e-6
+_LAST_GAP = 1e-6  # a row's least share of the duality gap that float32 can follow
 
 
 @pytree()
@@ -78,8 +77,9 @@ class InteriorTask(AdmmTask):
 
             return stepped(design, weights, 0, dual, state, inverse, aim, 1 / (1 + margin)), None
 
-        start = _on_path(weights * jnp.append(residuals, -anchor))
-        delta, _, rooms = jax.lax.scan(block, (jnp.zeros_like(l1), *start), parameters)[0]
+        layers = dict(parameters)
+        start = _on_path(weights * jnp.append(residuals, -anchor), jnp.exp(layers.pop("log_gap")))
+        delta, _, rooms = jax.lax.scan(block, (jnp.zeros_like(l1), *start), layers)[0]
         # As in a soft threshold, a term is zero if its score has room for it on both sides.
         zero = jnp.abs(anchor + delta) < jnp.minimum(2 * l1, 1) * rooms[:, :, -p:].min(axis=0)
         delta = jnp.where(zero, -anchor, delta)
@@ -89,9 +89,9 @@ class InteriorTask(AdmmTask):
         return delta.at[:, 0].add(jax.lax.stop_gradient(shift))
 
 
-def _on_path(residuals: Any) -> tuple[Any, Any]:
-    """The parts of weighted residuals (B, m) and their rooms, whose products are all equal."""
-    larger = (jnp.abs(residuals) + jnp.hypot(residuals, 2 * _FIRST_GAP)) / 2
+def _on_path(residuals: Any, gap: Any) -> tuple[Any, Any]:
+    """The parts of weighted residuals (B, m) and their rooms, whose products all equal `gap`."""
+    larger = (jnp.abs(residuals) + jnp.hypot(residuals, 2 * gap)) / 2
     above = np.array([True, False])[:, None, None] == (residuals > 0)
-    parts = _FIRST_GAP + jnp.where(above, larger, _FIRST_GAP**2 / larger)
-    return parts, _FIRST_GAP / parts
+    parts = gap + jnp.where(above, larger, gap**2 / larger)
+    return parts, gap / parts

@@ -24,7 +24,7 @@ from genboot.weights import Grid, Plan, Point
 from genboot.xla import cast
 
 _KNOTS = 9
-_NEWTON_BLOCKS = 15
+_NEWTON_BLOCKS = 12
 _MOST_TERMS = 300  # each knot holds two square matrices
 _MOST_PRODUCTS = 2**26  # of two entries in a row, over all rows
 # Coarser than `lasso.ANCHOR_STEP`, since two interpolations in a row must be exact in float32.
@@ -211,6 +211,7 @@ class PenalisedQuantileProblem(AdmmProblem):
     exact: PenalisedQuantileSolver
     limits = QUANTILE_LIMITS
     goal = 0.7
+    learning_rate = 3e-2
     n_validation = 384
     n_audit = 1024
 
@@ -242,10 +243,12 @@ class PenalisedQuantileProblem(AdmmProblem):
         (design, response), rows, model = self._data, self.exact.rows, self.model
         loss = CheckLoss(design * units * rows.scale, np.clip(response, -_FAR, _FAR) * rows.scale)
         penalty = np.outer([rows.l1_ratio, 1 - rows.l1_ratio], model.factors)
-        return InteriorTask(loss, *shared, *penalty, model.intercept)
+        fields: list[Any] = [*shared, *penalty, model.intercept]
+        return InteriorTask(loss, *fields)
 
     def _blocks(self, rng: np.random.Generator, depth: int | None) -> dict[str, Array]:
-        return initial_blocks(rng, np.tile([0, np.log(0.02)], (depth or _NEWTON_BLOCKS, 1)), 1)
+        bias = np.tile(np.log([0.3, 0.03]), (depth or _NEWTON_BLOCKS, 1))
+        return initial_blocks(rng, bias, 1) | {"log_gap": np.log([0.5])}
 
     def stage(self, parameters: dict[str, Array]) -> str:
         return "interior-point steps on the data"

@@ -143,7 +143,7 @@ def test_a_process_gives_a_spread_and_no_tests(tmp_path):
     np.testing.assert_allclose(process.draws[:, 1], boot.draws)
     np.testing.assert_allclose(boot.draws[:3], gb.solve(model, boot.weights(range(3)), eta=0.75))
     process.save(tmp_path / "process.gb")
-    for result in (process, gb.load(tmp_path / "process.gb")):
+    for result in (process, gb.load(tmp_path / "process.gb", model)):
         summary = result.summary()
         assert "Spread" in summary.facts
         assert "p_constant" not in summary.table

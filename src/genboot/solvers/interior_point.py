@@ -67,7 +67,7 @@ def stepped(
     dual: Any,
     state: tuple[Any, Any, Any],
     inverse: Callable[[Any], Callable[[Any], Any]],
-    aim: Callable[[Any], Any] = lambda usual: usual,
+    aim: Callable[[Any], Any] = lambda usual: usual + _GAP / 10,
     reach: Any = 0.99,
 ) -> tuple[Any, Any, Any]:
     """A predictor and its corrector. Works on NumPy or JAX arrays.

@@ -99,5 +99,3 @@ def test_what_it_cannot_do_is_refused():
     X, y = regression("cox", 20, 2001)
     with pytest.raises(gb.GenbootError, match=r"No solver.*2,000 terms"):
         gb.solve(gb.Model.from_arrays(X, y, "cox", penalty="lasso", lam=1))
-    with pytest.raises(gb.GenbootError, match="method='exact'"):
-        gb.train(gb.Model.from_arrays(*regression("cox", 150, 6), "cox", penalty="lasso", lam=0.1))

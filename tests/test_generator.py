@@ -109,7 +109,7 @@ def free_generator(monkeypatch):
     """Make "auto" believe that the generator is always the faster."""
     monkeypatch.setattr("genboot.solvers.exact.ExactSolver.least_training_cost", 0)
     monkeypatch.setattr(TrainingProblem, "cost", lambda self, plan: 0)
-    monkeypatch.setattr("genboot.procedures.choice._AT_RISK", 1e4)
+    monkeypatch.setattr("genboot.procedures.choice._MOST_TRAINING_SHARE", 1e4)
 
 
 @pytest.mark.usefixtures("free_generator")

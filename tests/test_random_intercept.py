@@ -99,8 +99,57 @@ def test_zero_is_an_estimate_and_some_replicates_leave_it(family, seed):
     assert_allclose(boot.draws, gb.solve(model, boot.weights(range(400))), atol=2e-4)
     lower, upper = boot.conf_int().iloc[2]
     assert lower == 0 < upper
+    with pytest.warns(gb.GenbootWarning, match="pile up"):
+        assert np.isnan(boot.conf_int(kind="basic").upper.iloc[2])
     plain = gb.Model("y ~ x", model.source.frame, family)
     assert_allclose(boot.estimate[:2], gb.solve(plain), atol=1e-6)
+
+
+def unbalanced(sizes, seed):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    x = rng.normal(size=len(g))
+    y = 0.5 * x + 0.7 * rng.normal(size=len(sizes))[g] + rng.normal(size=len(g))
+    return gb.Model(FORMULA, pd.DataFrame({"g": g, "x": x, "y": y}))
+
+
+def best_ratio(model, weights):
+    """The variance ratio that maximises the profile likelihood, on a fine grid."""
+    g, X, y = model.groups.of_row, model.design(), model.response
+    sizes, ratios, values = np.bincount(g), np.r_[0, np.geomspace(1e-4, 1e2, 600)], []
+    columns = np.c_[X, y]
+    means = (pd.DataFrame(columns).groupby(g).transform("mean")).to_numpy()
+    for ratio in ratios:
+        rows = (columns - means * (1 - (1 + sizes[g, None] * ratio) ** -0.5)) * weights[
+            :, None
+        ] ** 0.5
+        squares = np.linalg.lstsq(rows[:, :-1], rows[:, -1])[1].item()
+        values.append(weights @ (np.log(squares) + np.log1p(sizes[g] * ratio) / sizes[g]))
+    return ratios[np.argmin(values)]
+
+
+def test_the_higher_of_two_maxima_is_found():
+    model = unbalanced([100, 60, 40] + [1, 2, 3] * 6, 9)
+    assert gb.solve(model.replace(family=model.family))[2] == 0  # as lmer finds
+    boot = gb.bootstrap(model, 40, rng=1)
+    expected = [best_ratio(model, weights) for weights in boot.weights(range(40))]
+    assert_allclose((boot.draws[:, 2] / boot.draws[:, 3]) ** 2, expected, rtol=0.03, atol=2e-4)
+
+
+def test_a_replicate_of_single_rows_has_no_standard_deviations():
+    model = unbalanced([200] + [1] * 25, 1)
+    with quietly():
+        boot = gb.bootstrap(model, 60, weights="multinomial", rng=1)
+    lacking = boot.weights(range(60))[:, 0] == 0
+    assert np.isnan(boot.draws).tolist() == [[False, False, lost, lost] for lost in lacking]
+    assert not gb.bootstrap(model, 60, rng=1).n_failed.any()
+
+
+def test_replicates_with_a_large_standard_deviation_converge():
+    model = gb.Model(FORMULA, grouped("binomial", 7, 40, 2), "binomial")
+    with quietly():
+        draws = gb.bootstrap(model, 60, weights="multinomial", rng=1).draws
+    assert draws[:, 2].max() > 10
+    assert not np.isnan(draws).any()
 
 
 def test_predictions_correlation_cross_validation_and_saving(tmp_path):
@@ -136,7 +185,9 @@ def test_the_command_reads_the_group_as_a_label(tmp_path):
         ("y ~ x + (1 | g) + (1 | h)", {}, "crossed"),
         ("y ~ x + (1 | g/h)", {}, "nested"),
         ("y ~ x * (1 | g)", {}, "added as in"),
-        ("y ~ x + (1 | x)", {}, "has one row"),
+        ("y ~ x + (1 | x)", {}, "each has one row"),
+        ("I(g % 3) ~ x + (1 | g)", {}, "never varies within"),
+        ("I(g % 2) ~ x + (1 | g)", {"family": "binomial"}, "never varies within"),
         ("I(y^2) ~ x + (1 | g)", {"family": "gamma"}, "does not work with"),
         (FORMULA, {"cluster": "h"}, "cluster must be the same"),
         (FORMULA, {"case_weights": "h"}, "case_weights must be the same"),

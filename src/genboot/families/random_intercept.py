@@ -24,35 +24,35 @@ _KINDS = (Gaussian, Binomial, Poisson)  # in the order of the codes in `quadratu
 class RandomIntercept(Family, register=False):
     """The marginal likelihood, which has a term for each group. Predictions are for b = 0."""
 
-    given: LinearFamily
+    conditional: LinearFamily
 
     separable = False
     row_cost = 6e-8
 
     def __post_init__(self) -> None:
-        if type(self.given) not in _KINDS:
+        if type(self.conditional) not in _KINDS:
             raise GenbootError(
-                f"A random intercept does not work with this {self.given.name} family. Use "
+                f"A random intercept does not work with this {self.conditional.name} family. Use "
                 "family='gaussian', 'binomial' or 'poisson', or pass the group as cluster=."
             )
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return self.given.name
+        return self.conditional.name
 
     @property
     def can_diverge(self) -> bool:  # type: ignore[override]
-        return self.given.can_diverge
+        return self.conditional.can_diverge
 
     @property
     def n_scales(self) -> int:
-        return 1 + self.given.quadratic
+        return 1 + self.conditional.quadratic
 
     def describe(self, eta: Array) -> str:
         return f"{self.name}, with a random intercept"
 
     def mean(self, linear: Array) -> Array:
-        return self.given.mean(linear)
+        return self.conditional.mean(linear)
 
     def losses(self, model: Any) -> "MarginalLosses":
         groups, order = model.groups, np.argsort(model.groups.of_row, kind="stable")
@@ -63,7 +63,7 @@ class RandomIntercept(Family, register=False):
         design = matrix[order] @ np.linalg.inv(basis[:p, :p])
         offset = np.zeros(len(order)) if model.offset is None else model.offset[order]
         bounds = np.append(0, np.cumsum(np.bincount(groups.of_row)))
-        counts, kind = groups.counts[order], _KINDS.index(type(self.given))
+        counts, kind = groups.counts[order], _KINDS.index(type(self.conditional))
         rows = order, bounds, design, offset, model.response[order], counts
         # Three nodes integrate the normal likelihood and its derivatives exactly.
         return MarginalLosses(kind, *rows, np.zeros(n_terms), basis, MOST_NODES if kind else 3)
@@ -85,6 +85,7 @@ class MarginalLosses:
     centre: Array
     basis: Array
     n_nodes: int
+    differences: bool = False  # whether Hessians come from differences of the gradient
 
     def moved(self, shift: Array, transform: Array | None) -> "MarginalLosses":
         basis = self.basis if transform is None else self.basis @ transform
@@ -92,6 +93,12 @@ class MarginalLosses:
 
     def padded(self, size: int) -> "MarginalLosses":
         return self  # nothing is compiled for its size
+
+    @property
+    def replicated(self) -> Array:
+        """Mark the groups that can show their intercept apart from their rows' own variation."""
+        counts = np.add.reduceat(self.counts, self.bounds[:-1])
+        return counts > (_KINDS[self.kind] is not Poisson)
 
     def by_group(self, weights: Array) -> Array:
         """(B, G) the groups' weights, from the rows' (B, n), which include their counts."""
@@ -110,6 +117,15 @@ class MarginalLosses:
         """
         from genboot.families.quadrature import integrate, rule
 
+        if self.differences and hessians and not apart:
+            steps = 1e-4 * np.eye(delta.shape[1])
+            ahead, behind = (
+                [self.evaluate(delta + way * step, weights, False)[1] for step in steps]
+                for way in (1, -1)
+            )
+            with np.errstate(all="ignore"):
+                change = np.subtract(ahead, behind).transpose(1, 0, 2) / 2e-4
+                return *self.evaluate(delta, weights, False)[:2], (change + change.mT) / 2
         theta, (count, q) = self.centre + delta @ self.basis.T, delta.shape
         p, slots = self.design.shape[1], weights.shape[1] if apart else count
         linear = theta[:, :p] @ self.design.T + self.offset

@@ -310,6 +310,7 @@ class Model:
 
     def _build(self, source: Source, options: dict[str, Any]) -> None:
         family = as_family(options["family"])
+        family = getattr(family, "conditional", family)  # the formula adds any random intercept
         penalty = as_penalty(options["penalty"], family.unpack)
         lam = checks.checked_lam(options["lam"], penalty)
         read = {role: read_extra(source, role, value) for role, value in _roles(options).items()}
@@ -342,7 +343,9 @@ class Model:
         penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())
         design, factors, groups = table.design, factors[kept], None
         if "group" in extras:
-            groups = _groups(family, source, extras, options, response)
+            groups = Groups.of(
+                family, response, extras, source.form == "cbind", "case_weights" in read
+            )
             family = RandomIntercept(family)  # type: ignore[arg-type]
             factors = np.pad(factors, (0, family.n_scales))
         if design is not None:
@@ -379,16 +382,6 @@ class Model:
                 value.flags.writeable = False
         if self.dropped:
             warn(f"Dropped {listed(self.dropped)}: collinear with the terms before.")
-
-
-def _groups(
-    family: Family, source: Source, extras: dict[str, Any], options: dict[str, Any], y: Array
-) -> Groups:
-    if source.form == "cbind" and options["case_weights"] is not None:
-        raise GenbootError("With a random intercept, cbind takes no case_weights. Leave them out.")
-    proportions = family.binary and "case_weights" in extras and bool((y % 1 > 0).any())
-    counted = family.can_diverge and not family.binary
-    return Groups.of(extras, source.form == "cbind" or proportions, counted)
 
 
 def _roles(options: dict[str, Any]) -> dict[str, Any]:

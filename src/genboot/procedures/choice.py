@@ -16,7 +16,7 @@ from genboot.weights import Plan
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator
 
-_AT_RISK = 0.2  # of the exact cost, which is lost if no generator passes
+_MOST_TRAINING_SHARE = 0.2  # of the exact cost, which is lost if no generator passes
 _COMPILING = 1.5  # the cost of setting training up
 
 
@@ -70,7 +70,9 @@ def _cheaper(runner: Runner, may_group: bool) -> Runner:
         grouped = automatic_groups(exact, plan) if counts else plan
         if not _worth_trying(problem := next(training_problems(exact, grouped)), budget):
             return runner
-        training = min(_AT_RISK * budget - problem.training_cost(), budget - problem.cost(plan))
+        training = min(
+            _MOST_TRAINING_SHARE * budget - problem.training_cost(), budget - problem.cost(plan)
+        )
         generator = _trained(exact, grouped, runner.progress, training - _COMPILING)
     except NoGenerator:
         return runner
@@ -82,7 +84,7 @@ def _worth_trying(problem: TrainingProblem, budget: float) -> bool:
     """An expansion over subgroups seldom fails. Any other may put only so much at risk."""
     safe = getattr(problem, "by_rows", False) or problem.reads_data
     return problem.cost(problem.plan) < budget and (
-        safe or problem.training_cost() < _AT_RISK * budget
+        safe or problem.training_cost() < _MOST_TRAINING_SHARE * budget
     )
 
 

@@ -27,11 +27,16 @@ def exact_solver(model: Model) -> ExactSolver:
         if kind.supports(model):
             return kind(model)
     penalty = f"the penalty {model.penalty.name!r}" if model.penalty else "no penalty"
+    most = f"{MAX_UNPENALISED_TERMS:,} terms"
+    alternatives = (
+        "A loss that is not smooth must be gb.Quantile's own, with at most a lasso, ridge or "
+        f"elastic net. A smooth loss takes any penalty. Both take up to {most}. For more, use a "
+        "smooth loss with a ridge, or the lasso or elastic net with the Gaussian, binomial or "
+        "Poisson family."
+    )
+    if model.groups:
+        alternatives = "With a random intercept, leave the penalty out."
     raise GenbootError(
         f"No solver takes the {model.family.name} family with {penalty} and {len(model.terms):,} "
-        "terms. A loss that is not smooth must be gb.Quantile's own, with at most a lasso, ridge "
-        "or elastic net. A smooth loss takes any penalty. Both take up to "
-        f"{MAX_UNPENALISED_TERMS:,} terms. For more, use a smooth loss with a ridge, or the lasso "
-        "or elastic net with the Gaussian, binomial or Poisson family. With a random intercept, "
-        "leave the penalty out."
+        f"terms. {alternatives}"
     )

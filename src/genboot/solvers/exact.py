@@ -175,6 +175,7 @@ class ExactSolver(ABC):
         return ExtremeRows(self.model)
 
     def _on_own_scale(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
+        """`_solver`, wrapped so that a replicate without an extreme row is whitened anew."""
         whole = self._solver(sampler, grid, tolerance)
         if not len(self.extremes.rows):
             return whole
@@ -184,7 +185,7 @@ class ExactSolver(ABC):
         return self.for_model(model)._on_own_scale(sampler, grid, tolerance)
 
     @cached_property
-    def decided(self) -> Array:
+    def one_unit_directions(self) -> Array:
         """(k, p) the directions that one unit decides. A penalty holds its own terms."""
         model, free = self.model, self.model.factors == 0
         if not free.any() or (design := self.design) is None:
@@ -210,8 +211,9 @@ class ExactSolver(ABC):
         # A unit misses a resample with probability 0.37, and an inner one with 0.53.
         rate = -np.log(0.53 if n_inner else 0.37)
         fewest_safe = np.log(100 * n_outer * max(n_inner, 1)) / rate
+        # Of 64 thinned samples with this share, some one loses a direction on that many units 99%
+        # of the time. Each needs four units, and a fifth more than the share still finds most.
         share = 1 - 0.07 ** (1 / fewest_safe)
-        # A trial needs four units, and keeping a fifth more than this share still finds most.
         return self._loses_directions(
             sampler, np.clip(4.001 / sampler.units.count, share, 1.2 * share)
         )

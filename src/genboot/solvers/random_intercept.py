@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from genboot.arrays import Array
+from genboot.errors import GenbootError
 from genboot.families.random_intercept import MOST_NODES, RandomIntercept
 from genboot.model.model import Model
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.matrices import solve_shifted
-from genboot.solvers.smooth.full_fit import FullFit, full_fit_of
+from genboot.solvers.smooth.full_fit import FullFit, Separation, full_fit_of
 from genboot.solvers.smooth.marginal_derivatives import MarginalDerivatives
-from genboot.solvers.smooth.newton import newton
+from genboot.solvers.smooth.newton import newton, newton_step
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.weights import Grid, Point, Sampler
@@ -23,7 +24,8 @@ from genboot.weights import Grid, Point, Sampler
 class RandomInterceptSolver(SmoothSolver):
     """The gradient in the intercept's standard deviation s is always 0 at s = 0.
 
-    So no fit sets out from near there, and Newton's method accepts it only as a minimum.
+    So no fit sets out from near there, and Newton's method accepts it only as a minimum. With
+    groups of very different sizes there can be two minima, so several starts are compared.
     """
 
     @staticmethod
@@ -46,43 +48,74 @@ class RandomInterceptSolver(SmoothSolver):
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
         """The fixed terms can be lost just as they would be without the random intercept."""
         model: Any = self.model
-        fixed = model.altered(family=model.family.given, factors=np.zeros(model.design().shape[1]))
-        return SmoothSolver(fixed)._loses_directions(sampler, kept_share)
+        factors = np.zeros(model.design().shape[1])
+        fixed = SmoothSolver(model.altered(family=model.family.conditional, factors=factors))
+        few = self._loss.losses.replicated.sum() < 1 / kept_share
+        return few or fixed._loses_directions(sampler, kept_share)
 
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
-        derivatives: Any = self._fewest_nodes if sampler else self._full_fit.derivatives
-        family = self.model.family
-        return _Newton(derivatives, family.n_scales, self._start[2], family.can_diverge, tolerance)
+        fit, family, (_, _, information) = self._full_fit, self.model.family, self._start
+        derivatives: Any = self._fewest_nodes if sampler else fit.derivatives
+        row = fit.objective.basis[-family.n_scales]
+        clear = fit.objective.centre[-family.n_scales] > 4.5 * np.sqrt(
+            abs(row @ fit.covariance @ row)
+        )
+        others = () if clear and information.max() < 0.2 * information.sum() else self._other_starts
+        # A loose goal relies on the Hessian, which is rough where all the nodes are needed.
+        goal = tolerance / 2 * (derivatives.losses.n_nodes < MOST_NODES)
+        return _Newton(derivatives, family.n_scales, self._least, others, family.can_diverge, goal)
 
     @cached_property
-    def _start(self) -> tuple[Array, Array, float]:
-        """Rough terms, a basis for them, and about the least s that the data can tell from 0."""
+    def _loss(self) -> Objective:
+        return Objective.of(self.model, Point(0.0, 0.0))
+
+    @cached_property
+    def _start(self) -> tuple[Array, Array, Array]:
+        """Rough terms, a basis for them, and each group's information about its intercept."""
         model: Any = self.model
-        given, k, matrix = model.family.given, model.family.n_scales, model.design()
-        loss = Objective.of(model, Point(0.0, 0.0))
-        rows, basis = loss.losses, np.linalg.inv(loss.losses.basis)
-        linear, shares = given.start(rows.response), loss.weights[rows.order]
-        fit = (shares * (linear - rows.offset)) @ rows.design
+        family, rows, p = model.family.conditional, self._loss.losses, model.design().shape[1]
+        linear, shares = family.start(rows.response), self._loss.weights[rows.order]
+        fit, basis = (shares * (linear - rows.offset)) @ rows.design, np.linalg.inv(rows.basis)
         spread = np.sqrt(shares @ (linear - rows.offset - rows.design @ fit) ** 2)
-        spread = spread if given.quadratic else 1.0
-        information = rows.counts @ given.variance(given.mean(linear)) / spread**2
-        n_groups = len(rows.bounds) - 1
-        least = (2 / n_groups) ** 0.25 * np.sqrt(n_groups / information)
-        start = np.append(basis[: matrix.shape[1], : matrix.shape[1]] @ fit, [0.7 * spread] * k)
-        return start, basis * spread, float(least)
+        spread = spread if family.quadratic else 1.0
+        information = rows.counts * family.variance(family.mean(linear)) / spread**2
+        start = np.append(basis[:p, :p] @ fit, [0.7 * spread] * model.family.n_scales)
+        return start, basis * spread, np.add.reduceat(information, rows.bounds[:-1])
+
+    @property
+    def _least(self) -> float:
+        """About the least s that the data can tell from 0."""
+        information = self._start[2]
+        return float((2 / len(information)) ** 0.25 / np.sqrt(information.mean()))
+
+    @property
+    def _other_starts(self) -> tuple[float, ...]:
+        """Values of s that suit the largest groups and the typical ones, if those differ."""
+        largest, typical = self._start[2].max(), np.median(self._start[2][self._start[2] > 0])
+        return (0.3 / np.sqrt(largest), 1.5 / np.sqrt(typical)) if largest > 5 * typical else ()
 
     @cached_property
     def _full_fit(self) -> FullFit:
-        (start, basis, least), k = self._start, self.model.family.n_scales
-        loss = Objective.of(self.model, Point(0.0, 0.0))
-        for _ in range(2):
-            fit = full_fit_of(self.model, Point(0.0, 0.0), loss.moved(start, basis))
-            start = _sizes(fit.objective.centre, k, least)
-            if np.array_equal(start, fit.objective.centre):
-                break
-        if fit.objective.centre[-k] and not start[-k]:
-            fit.objective.centre[-k] = 0
+        (start, _, _), k = self._start, self.model.family.n_scales
+        starts = [start, *(_with_s(start, k, s) for s in self._other_starts)]
+        fits = list(map(self._fit_from, starts))
+        centres = np.array([fit.objective.centre for fit in fits])
+        ones = np.ones((len(fits), len(self.model.rows)))
+        fit = fits[MarginalDerivatives(self._loss).values_and_gradients(centres, ones)[0].argmin()]
+        best = _sizes(fit.objective.centre, k, self._least)
+        if (best * fit.objective.centre < 0).any():  # its scores must have the reported signs too
+            fit = self._fit_from(np.where(best == 0, fit.objective.centre, best))
+        fit.objective.centre[-k:] = best[-k:]
         return fit
+
+    def _fit_from(self, start: Array) -> FullFit:
+        near, point = self._loss.moved(start, self._start[1]), Point(0.0, 0.0)
+        try:
+            return full_fit_of(self.model, point, near)
+        except Separation:
+            raise
+        except GenbootError:
+            return full_fit_of(self.model, point, _carefully(near))
 
     @cached_property
     def _fewest_nodes(self) -> MarginalDerivatives:
@@ -113,38 +146,81 @@ class _Newton:
     derivatives: MarginalDerivatives
     n_scales: int
     least: float
+    other_starts: tuple[float, ...]
     can_diverge: bool
-    tolerance: float
+    goal: float  # after a last step of this squared length, the error is about a third of it
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         objective, k = self.derivatives.objective, self.n_scales
-        centre, basis = objective.centre, objective.basis
         gradients, hessians = self.derivatives.at_origin(weights)
         steps = solve_shifted(hessians, 0.0, -gradients)[0]
         steps[np.linalg.norm(steps, axis=1) > 3 * np.linalg.norm(gradients, axis=1)] = 0
-        moves = steps @ basis.T
-        floors = np.append(self.least, centre[len(centre) - k + 1 :] / 2)
-        moves[:, -k:] = np.maximum(moves[:, -k:], floors - centre[-k:])
-        start = np.linalg.solve(basis, moves.T).T
-        # After a last step of this squared length, the error is about a third of it.
-        fits = newton(self.derivatives, weights, start, self.can_diverge, goal=self.tolerance / 2)
-        near = np.abs(fits.coefficients[:, 0] @ basis[-k] + centre[-k]) < self.least
-        if self.tolerance and near.any():  # the loss is flatter there, so they go on to the end
-            rest = newton(
-                self.derivatives, weights[near], fits.coefficients[near, 0], self.can_diverge
+        starts = objective.centre + steps @ objective.basis.T
+        floors = np.append(self.least, objective.centre[starts.shape[1] - k + 1 :] / 2)
+        starts[:, -k:] = np.maximum(starts[:, -k:], floors)
+        fits = self._minimum(weights, starts)
+        for s in (0, *self.other_starts) if self.other_starts else ():
+            other = self._minimum(weights, _with_s(starts, k, s), at_zero=not s)
+            better = self._values(other, weights) < self._values(fits, weights) - 1e-7
+            better &= other.status[:, 0] != Status.UNCONVERGED
+            fits = fits.replaced(better, other.taken(better))
+        losses = objective.losses
+        if (single := losses.by_group(weights) @ losses.replicated == 0).any():
+            # With one row in every group, s cannot be told from a row's own variation.
+            found = self._minimum(weights[single], _with_s(starts[single], k, 0), at_zero=True)
+            lost = np.linalg.norm(objective.basis, axis=1) * (
+                np.arange(len(steps.T))[::-1] < (k if k > 1 else np.inf)
             )
-            fits = fits.replaced(near, rest)
-        if (stuck := fits.status[:, 0] == Status.UNCONVERGED).any():  # too few nodes, that far out
-            losses = replace(objective.losses, n_nodes=MOST_NODES)
-            precise = MarginalDerivatives(replace(objective, losses=losses))
-            restart = np.linalg.solve(basis, np.pad(floors, (len(centre) - k, 0)))
-            starts = np.tile(restart, (stuck.sum(), 1))
-            fits = fits.replaced(stuck, newton(precise, weights[stuck], starts, self.can_diverge))
-        fits = fits.mapped(centre, basis)
-        fits.directions[..., -k:] *= np.sign(fits.coefficients[fits.status == Status.PARTIAL])[
-            :, None, -k:
-        ]
+            directions = np.zeros((single.sum(), 3, len(lost)))
+            directions[:, 0] = np.linalg.solve(objective.basis, lost)
+            status = np.full_like(found.status, Status.PARTIAL)
+            fits = fits.replaced(single, Solutions(found.coefficients, status, directions))
+        fits = fits.mapped(objective.centre, objective.basis)
+        signs = np.copysign(1, fits.coefficients[fits.status == Status.PARTIAL])
+        fits.directions[..., -k:] *= signs[:, None, -k:]
         return replace(fits, coefficients=_sizes(fits.coefficients, k, self.least))
+
+    def _minimum(self, weights: Array, starts: Array, at_zero: bool = False) -> Solutions:
+        """In δ, from starts in the terms' own units. With `at_zero`, s is held at 0."""
+        objective, derivatives = self.derivatives.objective, self.derivatives
+        start = np.linalg.solve(objective.basis, (starts - objective.centre).T).T
+        s = objective.basis[-self.n_scales]
+        if at_zero:
+            stiff = 1e8 * np.outer(s, s) / (s @ s)
+            return newton(
+                derivatives,
+                weights,
+                start,
+                self.can_diverge,
+                step=lambda H, *rest: newton_step(H + stiff, *rest),
+            )
+        fits = newton(derivatives, weights, start, self.can_diverge, self.goal)
+        near = np.abs(fits.coefficients[:, 0] @ s + objective.centre[-self.n_scales]) < self.least
+        if self.goal and near.any():  # the loss is flatter there, so they go on to the end
+            rest = newton(derivatives, weights[near], fits.coefficients[near, 0], self.can_diverge)
+            fits = fits.replaced(near, rest)
+        if (stuck := fits.status[:, 0] == Status.UNCONVERGED).any():
+            careful = MarginalDerivatives(_carefully(objective))
+            again = np.linalg.solve(objective.basis, _with_s(0 * s, self.n_scales, self.least))
+            starts = np.tile(again, (stuck.sum(), 1))  # just beyond the full fit
+            fits = fits.replaced(stuck, newton(careful, weights[stuck], starts, self.can_diverge))
+        return fits
+
+    def _values(self, fits: Solutions, weights: Array) -> Array:
+        return self.derivatives.values_and_gradients(fits.coefficients[:, 0], weights)[0]
+
+
+def _carefully(objective: Objective) -> Objective:
+    """For a large s, where the integrands are so skewed that the kernel's Hessian misleads."""
+    return replace(
+        objective, losses=replace(objective.losses, n_nodes=MOST_NODES, differences=True)
+    )
+
+
+def _with_s(theta: Array, n_scales: int, s: float) -> Array:
+    moved = theta.copy()
+    moved[..., -n_scales] = s
+    return moved
 
 
 def _sizes(theta: Array, n_scales: int, least: float) -> Array:

@@ -251,7 +251,7 @@ class Draws(Result):
 
     @property
     def _bounded(self) -> Sample:
-        """The sample with what its quantity reaches, which is worked out only when needed."""
+        """The sample with its quantity's attainable range, which is found only when needed."""
         return self._sample
 
     @property
@@ -287,6 +287,10 @@ class Draws(Result):
         """The limits, the calibrated levels if there are any, and the cautions."""
         alpha, interval = _alpha(confidence_level), self._interval(kind, alternative)
         limits = interval(alpha, alternative)
+        if (collapsed := limits[0] == limits[1]).any():
+            # Draws that pile up at a bound say nothing of how far from it the truth may lie.
+            side = self._bounded.at_bound * collapsed
+            limits = np.where([side > 0, side < 0], np.nan, limits)
         if alternative != "two-sided" and self._linked:  # the open end is that of the mean's range
             with np.errstate(all="ignore"):
                 ends = np.sort(self._linked[1].mean(np.array([-np.inf, np.inf])))

@@ -146,8 +146,9 @@ class Metadata:
             )
         if (undefined := np.isnan(limits).any(axis=0) & _shown(sample)).any():
             notes.append(
-                f"The limits of {self.named(undefined)} are undefined: its draws are missing, or "
-                "all lie on one side of the estimate. Try kind='percentile', or more resamples."
+                f"The limits of {self.named(undefined)} are undefined: its draws are missing, "
+                "pile up at a bound, or all lie on one side of the estimate. Try "
+                "kind='percentile', a higher confidence level, or more resamples."
             )
         if calibrated is not None:
             coarse = (calibrated < 1 / sample.n_inner) & ~sample.constant

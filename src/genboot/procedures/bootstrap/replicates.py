@@ -57,10 +57,10 @@ def without_interval(
     if fit.directions is not None:
         undefined = quantity.moved_by(fit, 0 * fit.estimate)
         diverging = quantity.moved_by(fit, fit.directions[2]) & ~undefined
-    if count := len(exact.decided):
+    if count := len(exact.one_unit_directions):
         # Each level of a quantile process has its own copy of the directions.
-        shares = generic_vectors(len(fit.estimate) // exact.decided.shape[1], count)
-        decided = quantity.moved_by(fit, (shares @ exact.decided).ravel())
+        shares = generic_vectors(len(fit.estimate) // exact.one_unit_directions.shape[1], count)
+        decided = quantity.moved_by(fit, (shares @ exact.one_unit_directions).ravel())
     return undefined, diverging, decided & ~undefined & ~diverging
 
 

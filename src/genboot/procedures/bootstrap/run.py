@@ -25,7 +25,7 @@ from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Fit, block_size, exact
 from genboot.weights import Grid, Plan, Stream, as_seed
 
 _DEFAULT_RESAMPLES = 9999
-# Two failures among these show a rate of 1%, where limits go infinite, 96% of the time.
+# If 1% of replicates fail, which makes limits infinite, these hold two failures 96% of the time.
 _PILOT = 512
 
 
@@ -117,7 +117,7 @@ def resample(
             plan = Plan.of(model, "mammen", plan.sampler.seed, grid, n_resamples=n_resamples)
         jackknives = {}
         if default_kind(model, plan.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
-            # It needs a table as large as the data, so it goes before the solvers take theirs.
+            # Its table is as large as the data, so building it first lowers the peak memory.
             jackknives[quantity.weighted] = Jackknife(exact, grid, quantity.weighted)
         runner = choose_runner(exact, plan, **running)
         replicates = Replicates(*runner.replicates(range(n_resamples)), n_inner, jackknives)

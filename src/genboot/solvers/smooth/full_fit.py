@@ -246,7 +246,8 @@ def _refuse(model: Model, basis: Array, directions: Array) -> NoReturn:
     error = Separation(
         f"There is separation in the full data: the estimate of {listed(names[involved.any(0)])} "
         "is infinite, as when a level has no events, or only events, or a predictor splits the "
-        "outcomes perfectly. Merge such levels, leave the term out, or add penalty='ridge'."
+        "outcomes perfectly. Merge such levels, or leave the term out"
+        + ("." if model.groups else ", or add penalty='ridge'.")
     )
     error.direction = basis @ directions[1]
     raise error

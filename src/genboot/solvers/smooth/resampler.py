@@ -15,8 +15,9 @@ from genboot.solvers.smooth.normal_equations import NormalEquations
 from genboot.weights import Grid, Point, Units
 from genboot.xla import Resident, cast, fetched, padded_size
 
-# A direction on 20 units escapes this thinning once in 4,000 data sets, and is then lost by three
-# inner resamples in a million.
+# `fragility` finds the directions that a resample can lose, by keeping this share of the units. It
+# misses one that rests on 20 units once in 4,000 data sets, and three inner resamples in a million
+# then lose it.
 _KEPT_SHARE = 0.1
 _LEAST_CURVATURE = 0.02
 
@@ -88,7 +89,7 @@ class PointSolver:
         return total
 
     def _lbfgs(self, weights: Array, start: Array | None, tolerance: float) -> tuple[Array, Array]:
-        # With many terms, no one of them takes the whole length of an error.
+        # With many terms the error is spread over them all, so a looser goal is enough.
         margin = 0.1 if self.screen else 0.4 if len(self.derivatives.objective.centre) < 10 else 1.5
         goal, singles = np.array(margin * tolerance, self.dtype), cast(weights, np.float32)
         objective, own = self.resident.tree, self._safe_starts(start)

@@ -56,7 +56,7 @@ class SmoothSolver(ExactSolver):
             cast(fit.objective, np.float32 if single_precision_suffices(fit) else float)
         )
 
-    def limit(self, point: Point) -> tuple[Limit, ExactSolver] | None:
+    def limiting_model(self, point: Point) -> tuple[Limit, ExactSolver] | None:
         """The limiting model and its solver, if some terms run off to infinity in the full data."""
         if self._limit is None:
             try:
@@ -68,7 +68,7 @@ class SmoothSolver(ExactSolver):
         return self._limit
 
     def fit(self, point: Point) -> Fit:
-        if limit := self.limit(point):
+        if limit := self.limiting_model(point):
             return limit[0].fit(limit[1].fit(point))
         fit = self.full_fit(point)
         probes = generic_vectors(4, len(self.model.terms)) @ fit.objective.basis.T
@@ -100,17 +100,17 @@ class SmoothSolver(ExactSolver):
         return float(lam / shares[shares > 1e-10].min(initial=1))
 
     @cached_property
-    def decided(self) -> Array:
+    def one_unit_directions(self) -> Array:
         model = self.model
         if self.design is not None or not (model.factors == 0).any():
-            return super().decided
+            return super().one_unit_directions
         derivatives, weights = self._some_derivatives(), model.weights.copy()
-        weights[self.extremes.rows] = 0  # whitening has hidden the other rows behind these
+        weights[self.extremes.rows] = 0  # their scores would dwarf all the others'
         found = decided_directions(derivatives.support(), weights, model.units)
         return found @ derivatives.objective.basis.T
 
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
-        if limit := self.limit(grid[0]):
+        if limit := self.limiting_model(grid[0]):
             return LimitSolver(limit[0], limit[1]._solver(sampler, grid, tolerance))
         if sampler is None:
             return _Newton(self)

@@ -1,6 +1,6 @@
 """A network of any architecture, and the solver that runs one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from genboot.arrays import Array
 from genboot.generator import plain
 from genboot.generator.problem import Task, TrainingProblem
 from genboot.limits import require_room
-from genboot.solvers import Solutions, Solver, block_size
+from genboot.solvers import Solutions, Solver, Status, block_size
 from genboot.weights import Grid, Stream
 from genboot.xla import Resident, cast, compiled, in_blocks, pytree
 
@@ -69,7 +69,8 @@ class NetworkSolver:
     """A `Solver` over a fixed grid. It takes a weight for each row, or for each of its own units.
 
     Args:
-        reach: The largest `distances` that its audit covered. Beyond them, `exact` solves.
+        reach: The largest `distances` that its audit covered. Beyond them, `exact` solves or, if
+            there is none, the draw is marked as unconverged.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class NetworkSolver:
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         fits, _, distances = self.answers(weights, first_order=False)
-        if self.exact is None or self.units is None:
+        if self.units is None or (self.exact is None and self.reach is None):
             return Solutions.solved(fits)
         outside: Array = ~np.asarray((distances <= (self.reach or np.inf)).all(axis=1))
         by_row = weights.shape[1] != self.units.count or self.first_rows is None
@@ -99,6 +100,9 @@ class NetworkSolver:
             outside |= ~np.isclose(self.units.expand(weights[:, self.first_rows]), weights).all(1)
         if not outside.any():
             return Solutions.solved(fits)
+        if self.exact is None:
+            status = np.where(outside[:, None], Status.UNCONVERGED, Status.SOLVED).astype(np.int8)
+            return replace(Solutions.solved(fits), status=status)
         rows = weights[outside] if by_row else self.units.expand(weights[outside])
         return Solutions.solved(fits).replaced(outside, self.exact.solve(rows, grid))
 

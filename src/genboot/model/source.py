@@ -252,6 +252,8 @@ def as_matrix(values: Any, name: str) -> Array:
 
 
 def _as_response(y: Any) -> pd.DataFrame:
+    if type(y) is np.ndarray and y.ndim == 1 and y.dtype == float and not np.isinf(y).any():
+        return pd.DataFrame({"y": y})  # the checks below would take as long as a small job
     if hasattr(y, "columns"):
         frame = as_frame(y)
     elif np.ndim(y) == 1:

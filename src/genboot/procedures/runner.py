@@ -71,17 +71,19 @@ class Runner:
         """
         return run_blocks(job, blocks, n_fits * self.fit_cost, self.n_jobs, self.progress, label)
 
-    def solver(self, tolerance: float = OUTER_TOLERANCE) -> Solver:
-        """The chosen solver, light enough to send to workers."""
+    def solver(self, tolerance: float = OUTER_TOLERANCE, alone: bool = False) -> Solver:
+        """The chosen solver, light enough to send to workers. `alone` leaves out the exact one."""
         generator, grid = self.generator, self.plan.grid
-        if generator and generator.problem.reads_data:
+        if generator and (alone or generator.problem.reads_data):
             return generator.solver(grid, None)
         exact = self.exact.for_resampling(self.plan.sampler, grid, tolerance)
         return generator.solver(grid, exact) if generator else exact
 
-    def refit(self, tolerance: float = OUTER_TOLERANCE) -> Callable[..., Solutions]:
+    def refit(
+        self, tolerance: float = OUTER_TOLERANCE, alone: bool = False
+    ) -> Callable[..., Solutions]:
         """Maps weights as the sampler draws them, and any starts, to the fits over the grid."""
-        solver, grid, units = self.solver(tolerance), self.plan.grid, self.plan.sampler.units
+        solver, grid, units = self.solver(tolerance, alone), self.plan.grid, self.plan.sampler.units
         if self.generator and self.generator.problem.reads(units):
             return lambda weights, starts: solver.solve(weights, grid, starts)
         return lambda weights, starts: solver.solve(units.expand(weights), grid, starts)
@@ -118,7 +120,7 @@ class Runner:
         return runner, runner._solve(indices)
 
     def _solve(self, indices: Any) -> Solutions:
-        sampler, refit = self.plan.sampler, self.refit()
+        sampler, refit = self.plan.sampler, self.refit(alone=True)
 
         def job(places: range) -> Solutions:
             return refit(sampler.outer(indices[places.start : places.stop]), None)
@@ -126,4 +128,9 @@ class Runner:
         # A few costly replicates would make one block, and leave every other core idle.
         size = min(self.block, max(-(-len(indices) // 2), int(0.01 / self.fit_cost)))
         blocks = split(range(len(indices)), size)
-        return Solutions.stacked(list(self.stream(job, blocks, size, "Resampling")))
+        solutions = Solutions.stacked(list(self.stream(job, blocks, size, "Resampling")))
+        if self.generator is None or not (outside := solutions.status[:, 0] != 0).any():
+            return solutions
+        # The draws beyond the audit's reach are few, so they are solved together.
+        exact = replace(self, generator=None, progress=False)
+        return solutions.replaced(outside, exact._solve(np.asarray(indices)[outside]))

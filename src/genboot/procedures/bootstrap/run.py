@@ -130,8 +130,10 @@ def _often_fails(exact: ExactSolver, plan: Plan, fit: Fit, names: list[str]) -> 
     The pilot has its own seed, so that the choice depends on the data alone.
     """
     sampler, grid = replace(plan.sampler, seed=0, stream=Stream.VALIDATION), plan.grid
-    costly = _PILOT * exact.fit_cost(len(grid)) > 0.01
-    if (costly or not exact.model.family.can_diverge) and not exact.failure_likely(sampler, 100, 0):
+    model, cost = exact.model, _PILOT * exact.fit_cost(len(grid))
+    # The design does not show when a resample is small enough to be separated by chance.
+    small = cost < (0.01 if model.units.count < 12 * len(model.terms) else 0.001)
+    if not (small and model.family.can_diverge) and not exact.failure_likely(sampler, 100, 0):
         return False
     terms = Quantity.coefficients(names, fit, exact.model.weights)
     judged, n_failed = ~np.any(without_interval(exact, fit, terms), axis=0), 0

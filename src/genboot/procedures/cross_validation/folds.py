@@ -47,7 +47,11 @@ def _codes(model: Model, folds: Any) -> Array:
             f"'. - `{folds}`'."
         )
     require_same_order(model.source.index, folds, "folds")
-    labels = model.source.column(folds, True) if named else as_frame({"folds": folds})["folds"]
+    if named:
+        labels = model.source.column(folds, True)
+    else:  # plain codes need none of the checks, which take as long as a small job
+        plain = isinstance(folds, np.ndarray) and folds.dtype.kind == "i"
+        labels = pd.Series(folds) if plain else as_frame({"folds": folds})["folds"]
     if len(labels) == len(model.source.complete):
         labels = labels.iloc[model.rows]
     elif len(labels) != len(model.rows):

@@ -48,7 +48,7 @@ def cells(row):
         if row.subgroups:
             ratio += f" with {row.subgroups:,} subgroups, against row-level refits"
         if row.target:
-            target = f"{row.target:.3g}× " + ("met" if measured >= row.target else "**missed**")
+            target = f"{figure(row.target)}× " + ("met" if measured >= row.target else "**missed**")
     times = figure(row.seconds), row.peer, peer, ratio, target
     return row.job, row.call, *times, row.solver, row.accuracy
 

@@ -99,7 +99,7 @@ def test_auto_spends_little_on_a_generator_that_cannot_pass(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["mlp", "wm-mlp"])
-def test_width_and_depth_shape_the_authors_networks(architecture):
+def test_the_authors_networks_take_a_width_and_a_depth_and_reload(architecture, tmp_path):
     with pytest.warns(gb.GenbootWarning, match="FAILED"):
         generator = gb.train(
             model_of("binomial", 60, 3),
@@ -110,6 +110,10 @@ def test_width_and_depth_shape_the_authors_networks(architecture):
             max_steps=10,
             rng=0,
         )
+    generator.save(tmp_path / "generator")
+    weights = np.random.default_rng(0).exponential(size=60)
+    loaded = gb.load(tmp_path / "generator", generator.model)
+    assert_allclose(loaded(weights), generator(weights), atol=1e-5)
     parameters = generator.network.parameters
     assert parameters["first"].shape == (60, 9)
     assert len(parameters["rates" if architecture == "wm-mlp" else "bias"]) == 1

@@ -18,7 +18,7 @@ from genboot.arrays import Array
 from genboot.generator import unit_derivatives
 from genboot.generator.problem import TrainingProblem
 from genboot.generator.steps import take_steps
-from genboot.solvers import ExactSolver
+from genboot.solvers import ExactSolver, generic_vectors
 from genboot.solvers.smooth.derivatives import Derivatives
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.weights import Plan, Point, Units
@@ -28,6 +28,7 @@ _ONE_AT_A_TIME = Lock()
 _MAX_CURVATURE_ENTRIES = 2**25
 _SUMS, _PRODUCTS, _FEATURES, _BLOCKS = 48, 96, 48, 4
 _PROBES = 128
+_LAYER = ("inner", "bias", "left", "left_bias", "right", "right_bias", "output")
 
 
 @pytree("n_iterations")
@@ -77,7 +78,7 @@ class ExpansionTask:
             right = features @ layer["right"] / features.shape[1] ** 0.5 + layer["right_bias"]
             return delta + (left * right) @ layer["output"] / left.shape[1], None
 
-        layers = {k: v for k, v in parameters.items() if k not in ("sums", "trust")}
+        layers = {name: parameters[name] for name in _LAYER}
         return jax.lax.scan(block, delta, layers)[0]
 
     def _curved(self, delta: Any, hessian: Any, share: float) -> Any:
@@ -165,13 +166,19 @@ class ExpansionProblem(TrainingProblem):
         count = int(np.clip(2**28 // (len(self.model.rows) * p * p), 16, _PROBES))
         probes = 1.5 * (1 + self.plan.nested) ** 0.5 * rng.normal(size=(count, p))
         mixing = np.linalg.qr(rng.normal(size=(count, p, min(p, 512 // count))))[0]
-        scores = (unit_derivatives.unit_scores(self._derivatives, self.units, at) for at in probes)
-        columns = np.nan_to_num(np.hstack(list(map(np.matmul, scores, mixing))), posinf=0, neginf=0)
-        columns /= np.linalg.norm(columns, axis=0) + 1e-300
-        vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
-        sums = (vectors * np.minimum(lengths / lengths[: p + 1][-1], 1) ** 0.5)[:, :_SUMS]
+        probes, mixing = cast((probes, mixing), np.float32)
+        columns = self._probed(probes, mixing)
+        sizes = np.linalg.norm(columns, axis=0) + 1e-300
+        _, lengths, vectors = np.linalg.svd(columns / sizes, full_matrices=False)
+        lengths = lengths[:_SUMS] + 1e-5 * lengths[0]
+        scales = np.minimum(lengths / lengths[: p + 1][-1], 1) ** 0.5 / lengths
+        combination = vectors[:_SUMS].T * scales / sizes[:, None] / np.sqrt(1 + self.plan.nested)
+        sums = columns @ (combination := combination.astype(np.float32))
         return {
-            "sums": sums / np.sqrt(1 + self.plan.nested),
+            "sums": sums,
+            "probes": probes,
+            "mixing": mixing,
+            "combination": combination,
             "trust": np.ones(()),
             "inner": rng.normal(size=(blocks, p, _FEATURES)),
             "bias": rng.normal(0, 0.5, (blocks, _FEATURES)),
@@ -185,7 +192,24 @@ class ExpansionProblem(TrainingProblem):
     def unit_factors(self) -> tuple[Array, Array]:
         p = len(self.model.terms)
         values, vectors = np.linalg.eigh(self.task.hessians.reshape(-1, p, p))
-        return self.task.scores, vectors[:, :, -1] * np.sqrt(np.abs(values[:, -1:]))
+        leading = vectors[:, :, -1]
+        signs = np.sign(leading @ generic_vectors(1, p).T)  # so that every machine agrees
+        return self.task.scores, leading * signs * np.sqrt(np.abs(values[:, -1:]))
+
+    def derived(self, parameters: dict[str, Any]) -> dict[str, Array]:
+        if "probes" in parameters:
+            probed = self._probed(parameters["probes"], parameters["mixing"])
+            return cast({"sums": probed @ parameters["combination"]}, np.float32)
+        if "gates" not in parameters:
+            return {}
+        factors = (part * self.n_inputs**0.5 for part in self.unit_factors())
+        return cast(dict(zip(("scores", "directions"), factors, strict=True)), np.float32)
+
+    def _probed(self, probes: Array, mixing: Array) -> Array:
+        """(U, k) the units' gradients at each probe, in a few directions."""
+        at = probes.astype(float)
+        scores = (unit_derivatives.unit_scores(self._derivatives, self.units, row) for row in at)
+        return np.nan_to_num(np.hstack(list(map(np.matmul, scores, mixing))), posinf=0, neginf=0)
 
     def loss_gradients(self, delta: Array, weights: Array) -> tuple[Array, Array]:
         return self._training.values_and_gradients(delta, self.units.expand(weights))

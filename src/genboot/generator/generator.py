@@ -232,7 +232,11 @@ class Generator(Result):
             "reads_data": self.problem.reads_data,
             "demand": plan.describe(),
         }
-        arrays = storage.under("network", self.network.parameters)
+        parameters = dict(self.network.parameters)
+        for name, part in self.problem.derived(parameters).items():
+            if (learned := parameters.pop(name) - part).any():
+                parameters[name] = learned
+        arrays = storage.under("network", parameters)
         arrays |= storage.under("demand", plan.arrays())
         return description, arrays | {"history": self.history.reset_index().to_numpy(float)}
 
@@ -248,7 +252,10 @@ class Generator(Result):
             if problem.reads_data
             == description.get("reads_data", not getattr(problem, "by_rows", False))
         )
-        network = Network(description["architecture"], storage.within("network", arrays))
+        parameters = storage.within("network", arrays)
+        for name, part in problem.derived(parameters).items():
+            parameters[name] = parameters.get(name, 0) + part
+        network = Network(description["architecture"], parameters)
         steps = pd.Index(arrays["history"][:, 0].astype(int), name="step")
         history = pd.DataFrame(arrays["history"][:, 1:], steps, ["objective", "error"])
         audit = Audit.restored(

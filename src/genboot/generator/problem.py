@@ -124,6 +124,10 @@ class TrainingProblem(ABC):
         """Each unit's score, and the leading factor of its Hessian, if they are known."""
         return None
 
+    def derived(self, parameters: dict[str, Any]) -> dict[str, Array]:
+        """The parts of parameters that come from each unit's data, which a file must not hold."""
+        return {}
+
     def loss_gradients(self, delta: Array, weights: Array) -> tuple[Array, Array]:
         """The objective's values and gradients, for a task that does not read the data."""
         raise NotImplementedError

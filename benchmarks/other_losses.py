@@ -51,15 +51,23 @@ MODELS = {
     "Random-intercept Poisson (shuttle)": poisson_intercept,
 }
 
+
+def measured(make, method, n_resamples=500):
+    return timed(lambda: gb.bootstrap(make(), n_resamples, 500, method=method, rng=0))
+
+
 if __name__ == "__main__" and sys.argv[1:]:
     import_everything()
     warnings.simplefilter("ignore", gb.GenbootWarning)
-    make, method = MODELS[sys.argv[1]], sys.argv[2]
-    seconds, result = timed(lambda: gb.bootstrap(make(), 500, 500, method=method, rng=0))
-    print(json.dumps([seconds, solver_used(result)]))
+    make = MODELS[sys.argv[1]]
+    if sys.argv[2] == "auto":
+        seconds, result = measured(make, "auto")
+        print(json.dumps([seconds, solver_used(result)]))
+    else:  # a first call, and then the cost of further replicates scaled up
+        first, few, more = (measured(make, "exact", count)[0] for count in (2, 2, 14))
+        print(json.dumps([first + (more - few) * 498 / 12, "exact"]))
 elif __name__ == "__main__":
-    rows = []
+    print(markdown_table(["Loss", "The default took", "Default (s)", "Exact (s)", "Ratio"], []))
     for name in MODELS:
         (auto, used), (exact, _) = (in_fresh_process(__file__, name, m) for m in ("auto", "exact"))
-        rows.append([name, used, f"{auto:.1f}", f"{exact:.1f}", f"{exact / auto:.2g}×"])
-    print(markdown_table(["Loss", "The default took", "Default (s)", "Exact (s)", "Ratio"], rows))
+        print(f"| {name} | {used} | {auto:.1f} | {exact:.0f} | {exact / auto:.2g}× |", flush=True)

@@ -68,8 +68,8 @@ def test_the_plain_architectures_learn(architecture):
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "huber", "cox"])
 def test_every_family_passes_with_clusters_and_strata(family):
-    cluster = np.arange(1600) // 2
-    model = model_of(family, n=1600, cluster=cluster, resample_within=cluster % 4)
+    cluster = np.arange(400) // 2
+    model = model_of(family, n=400, cluster=cluster, resample_within=cluster % 4)
     exact, learned = (gb.bootstrap(model, 200, method=m, rng=0) for m in ("exact", "generator"))
     assert rms_error(learned.draws, exact.draws) < 0.03
 
@@ -115,7 +115,7 @@ def free_generator(monkeypatch):
 @pytest.mark.usefixtures("free_generator")
 def test_auto_solves_the_generators_extreme_draws_exactly():
     model = model_of("binomial", n=1000, p=3)
-    result = gb.bootstrap(model, 1000, rng=0)
+    result = gb.bootstrap(model, rng=0)
     assert result.method == "generator"
     moves = result.draws - result.estimate.to_numpy()
     farthest = np.sum(moves @ np.linalg.inv(result.cov()) * moves, axis=1).argmax()

@@ -30,6 +30,7 @@ def parquet_grid(data: bytes, dialect: Dialect) -> Grid:
         field.name
         for field in table.schema
         if pa.types.is_dictionary(field.type) and not (field.type.ordered or field.name in declared)
+        if not any(key.startswith(b"_PL_ENUM") for key in field.metadata or ())  # polars 1's Enum
     ]
     frame = table.to_pandas(types_mapper=_NULLABLE.get)
     if named := [name for name in frame.index.names if name and name not in frame.columns]:

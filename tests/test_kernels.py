@@ -1,7 +1,9 @@
 import errno
 import runpy
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numba
 import pytest
@@ -14,13 +16,17 @@ from genboot import kernels
 def run(tmp_path, monkeypatch):
     """Runs a kernel as a new process would. Returns its value and whether the cache served it."""
     (tmp_path / "constants.py").write_text("VALUE = 1")
-    (tmp_path / "kernel.py").write_text("def kernel():\n    return VALUE")
+    (tmp_path / "kernel.py").write_text(
+        "from genboot.constants import VALUE\ndef kernel():\n    return VALUE"
+    )
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(kernels, "__file__", str(tmp_path / "kernels.py"))
 
     def run():
         kernels._stamp.cache_clear()
-        names = runpy.run_path(str(tmp_path / "constants.py"), run_name=__name__)
+        constants = SimpleNamespace(**runpy.run_path(str(tmp_path / "constants.py")))
+        monkeypatch.setitem(sys.modules, "genboot.constants", constants)
+        names = {"__name__": __name__}
         exec(compile((tmp_path / "kernel.py").read_text(), tmp_path / "kernel.py", "exec"), names)
         kernel = kernels.cached_kernel()(names["kernel"])
         return kernel(), bool(kernel.stats.cache_hits)

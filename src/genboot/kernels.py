@@ -4,6 +4,8 @@ Numba has no setting for any of this, so its cache's classes are extended.
 """
 
 import hashlib
+import inspect
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -29,16 +31,26 @@ def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @cache
-def _stamp() -> tuple[str, str]:
-    """Numba looks only at a kernel's own file, but compiles in what it uses from others."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+def _stamp(path: Path) -> tuple[str, str]:
+    """Numba looks only at a kernel's own file, but compiles in what that imports from others."""
+    sources = [path]
+    for source in sources:
+        sources += [other for other in _imported(source) if other not in sources]
     return __version__, hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
+@cache
+def _imported(path: Path) -> list[Path]:
+    names = re.findall(r"^from genboot\.([\w.]+) import", path.read_text("utf-8"), re.MULTILINE)
+    stems = [Path(__file__).parent.joinpath(*name.split(".")) for name in dict.fromkeys(names)]
+    return [stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py") for stem in stems]
 
 
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _Files(self.cache_path, self._impl.filename_base, _stamp())
+        stamp = _stamp(Path(inspect.getfile(function)))
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
@@ -53,12 +65,12 @@ class _Files(IndexDataCacheFile):
     """
 
     def save(self, key: Any, data: Any) -> None:
-        super().save(key, ((_stamp(), key), data))
+        super().save(key, ((self._source_stamp, key), data))
 
     def load(self, key: Any) -> Any:
         with suppress(Exception):  # a damaged pickle may raise anything
             label, data = super().load(key)
-            if label == (_stamp(), key):
+            if label == (self._source_stamp, key):
                 return data
         return None
 

@@ -110,7 +110,7 @@ def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n
 
 def test_replicates_that_run_out_of_sweeps_go_to_newton(monkeypatch):
     """The limit is compiled in, so no other test may use this shape."""
-    monkeypatch.setattr("genboot.solvers.smooth.lbfgs._MAX_ITERATIONS", 2)
+    monkeypatch.setattr("genboot.solvers.smooth.lbfgs.MAX_ITERATIONS", 2)
     exact, sampler, grid, solver = solver_for(badly_scaled("plain", 397, 7), OUTER_TOLERANCE)
     weights = sampler.outer(range(1100))
     assert_agree(solver.solve(weights, grid), exact.solve(weights, grid), OUTER_TOLERANCE)

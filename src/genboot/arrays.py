@@ -1,4 +1,4 @@
-"""The array type of signatures, and arrays that JAX can share."""
+"""The array type of signatures, and arrays that JAX and the vector kernels can share."""
 
 from math import prod
 from typing import Any, TypeAlias
@@ -10,8 +10,11 @@ Array: TypeAlias = NDArray[Any]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """JAX reads an array in place, with no copy, only if it starts on a 64-byte boundary."""
+    """JAX reads an array in place, with no copy, only if it starts on a 64-byte boundary.
+
+    A row of `lanes` needs 128.
+    """
     size = prod(shape) * np.dtype(dtype).itemsize
-    spare = np.empty(size + 64, np.uint8)
-    skip = -spare.ctypes.data % 64
+    spare = np.empty(size + 128, np.uint8)
+    skip = -spare.ctypes.data % 128
     return spare[skip : skip + size].view(dtype).reshape(shape)

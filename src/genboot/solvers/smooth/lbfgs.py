@@ -16,11 +16,10 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.objective import Objective
+from genboot.solvers.smooth.secant import LEAST_CURVATURE, MAX_ITERATIONS, secant_step
 from genboot.xla import compiled, fetched, padded, widened
 
-_MAX_ITERATIONS = 100
 _CHUNK = 8192
-_LEAST_CURVATURE = 0.01  # separation takes a replicate's curvature towards 0
 
 
 class _Pair(NamedTuple):
@@ -111,30 +110,23 @@ def _iterate(
 
     def unfinished(carried: tuple[Any, _State]) -> Any:
         count, state = carried
-        return ((state.curvature > 0).sum() > left) & (count < _MAX_ITERATIONS)
+        return ((state.curvature > 0).sum() > left) & (count < MAX_ITERATIONS)
 
     return jax.lax.while_loop(unfinished, advance, (done, state))[1]
 
 
 def _stepped(state: _State, gradient: Any, begun: Any, tolerance: Any) -> _State:
-    """One L-BFGS step, in the usual letters: moves s, changes y in the gradient g, older with 0.
-
-    The two-loop recursion is written on inner products, so that one kernel finds them all. That
-    takes a third off the time to compile.
-    """
+    """One step. One kernel finds all its inner products, which is a third quicker to compile."""
     g, s, y, (s0, y0, weight0) = gradient, state.move, gradient - state.gradient, state.older
     gg, sg, yg, s0g, y0g, ss, sy, yy, s0y, y0y, y0y0 = _column_sums(
         g * g, s * g, y * g, s0 * g, y0 * g, s * s, s * y, y * y, s0 * y, y0 * y, y0 * y0
     )
     weight = jnp.where(begun, 1 / sy, 0)
-    along_y = weight * sg
-    along_y0 = weight0 * (s0g - along_y * s0y)
-    along_s0 = along_y0 - weight0 * (y0g - along_y * y0y - along_y0 * y0y0)
-    along_s = along_y - weight * (yg - along_y * yy - along_y0 * y0y + along_s0 * s0y)
-    move = along_y * y + along_y0 * y0 - along_s0 * s0 - along_s * s - g
+    on_y, on_y0, on_s0, on_s = secant_step(weight, weight0, sg, yg, s0g, y0g, yy, s0y, y0y, y0y0)
+    move = on_y * y + on_y0 * y0 - on_s0 * s0 - on_s * s - g
 
     curvature = jnp.minimum(state.curvature, jnp.where(begun, sy / ss, 1))
-    sound = curvature > _LEAST_CURVATURE
+    sound = curvature > LEAST_CURVATURE
     # The distance left is at most the gradient over the least curvature.
     settled = sound & (gg <= (tolerance * curvature) ** 2)
     move = jnp.where(sound, move, 0)

@@ -1,4 +1,4 @@
-"""The derivatives of a linear predictor's loss: JAX takes each row's, and BLAS sums them."""
+"""The derivatives of a linear predictor's loss: each row's, summed by BLAS."""
 
 import copy
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from genboot.arrays import Array
 from genboot.design.products import Gram, SparseGram
 from genboot.families import LinearFamily
 from genboot.families.losses import LinearLosses
+from genboot.solvers.smooth.closed_forms import code_of, slope_and_curvature
 from genboot.solvers.smooth.derivatives import RowDerivatives, Screen
 from genboot.solvers.smooth.objective import Objective
 from genboot.xla import compiled, in_blocks, pytree
@@ -115,8 +116,13 @@ class LinearDerivatives(RowDerivatives):
 
     def _row_derivatives(self, chunk: slice | Array, linear: Array) -> list[Array]:
         """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
-        response = np.broadcast_to(self.losses.response[chunk], linear.shape).ravel()
-        loss = _Loss(self.losses.family, float(self.objective.eta))
+        family, response = self.losses.family, self.losses.response[chunk]
+        if (code := code_of(family)) is not None:
+            with np.errstate(all="ignore"):
+                values = family.loss(linear, response, self.objective.eta)
+                return [values, *slope_and_curvature(code, linear, response)]
+        response = np.broadcast_to(response, linear.shape).ravel()
+        loss = _Loss(family, float(self.objective.eta))
         flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
         return [part.reshape(linear.shape) for part in flat]
 

@@ -1,4 +1,7 @@
-"""The smooth solver as procedures use it: L-BFGS for most replicates, Newton for the rest."""
+"""The smooth solver as procedures use it: a quick path for most replicates, Newton for the rest."""
+
+from itertools import pairwise, repeat
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,10 +11,12 @@ from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions
 from genboot.solvers.matrices import exceeds, flat_projections
 from genboot.solvers.parallel import split
+from genboot.solvers.smooth import glm_kernel
+from genboot.solvers.smooth.derivatives import Screen
 from genboot.solvers.smooth.full_fit import FullFit, derivatives_of
 from genboot.solvers.smooth.lbfgs import batch_size, lbfgs
 from genboot.solvers.smooth.newton import newton
-from genboot.solvers.smooth.normal_equations import NormalEquations
+from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Grid, Point, Units
 from genboot.xla import Resident, cast, fetched, padded_size
 
@@ -34,12 +39,23 @@ class PointSolver:
         # A resample holds 63% of the units, give or take 0.31/√count; its resamples, no more.
         self.present_share = 0.632 + 0.8 / np.sqrt(padded_size(units.count)) if units else 1
         self.many_terms = len(fit.covariance) > 0.01 * (units.count if units else 0)
-        self.equations = None
-        if NormalEquations.supports(self.derivatives):
-            self.equations = NormalEquations(self.derivatives)
-            return
         self.dtype = np.float32 if single_precision_suffices(fit) else np.float64
-        self.resident = Resident(cast(fit.objective.padded(), self.dtype))
+        self.compiled = self.dtype == np.float32 and glm_kernel.supports(fit.objective)
+        self.iterate: Any = glm_kernel.by_lbfgs if self.compiled else lbfgs
+        self.screen: Screen | None = None
+        self._data: Objective | Resident[Objective] = (
+            cast(fit.objective, self.dtype)
+            if self.compiled
+            else Resident(cast(fit.objective.padded(), self.dtype))
+        )
+        n, p = len(fit.objective.weights), len(fit.covariance)
+        # Newton's passes are fewer, but each takes every pair of terms. Least squares needs one.
+        most = (
+            20 if self.compiled and fit.objective.losses.family.quadratic else 12 if n < 4096 else 4
+        )
+        if self.compiled and p <= most:
+            self.iterate = glm_kernel.by_newton
+            return
 
         # L-BFGS sees no gradient along a direction that a replicate has lost, or has run far along,
         # and would call it solved. So where each ends, its curvature in such directions is checked.
@@ -55,7 +71,15 @@ class PointSolver:
                 spanned = fragile @ fragile.T + self._flattening(units)
                 values, vectors = np.linalg.eigh(spanned)
                 fragile = vectors[:, values > 1e-3]
-        self.screen = self.derivatives.within(fragile) if fragile.size else None
+        if self.compiled and fragile.size and p <= 32 and n < 4096:
+            self.iterate = glm_kernel.by_newton
+        elif fragile.size:
+            self.screen = self.derivatives.within(fragile)
+
+    @property
+    def objective(self) -> Objective:
+        """As the quick path takes it."""
+        return getattr(self._data, "tree", self._data)  # type: ignore[return-value]
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
         """Solve for weights (B, n), from δ (B, p) if given, to `tolerance` standard errors."""
@@ -63,8 +87,9 @@ class PointSolver:
         tolerance *= min(self.least_error, 1)
         if self.least_error < 0.01:  # some term hardly varies, so only Newton is precise enough
             delta, settled = np.zeros((count, p)), np.zeros(count, bool)
-        elif self.equations:
-            delta, settled = self.equations(weights, tolerance)
+        elif self.iterate is glm_kernel.by_newton:
+            delta, residual, settled = self.iterate(self.objective, weights, tolerance, start)
+            delta = np.where((settled | (residual < 1))[:, None], delta, 0).astype(float)
         else:
             delta, settled = self._lbfgs(weights, start, tolerance)
         if settled.all():
@@ -80,7 +105,7 @@ class PointSolver:
         total = np.zeros((p, p))
         for block in split(range(count), batch_size(self.derivatives.objective)):
             weights = units.expand(halves[block] * np.float32(2))
-            delta, residual, _ = lbfgs(self.resident.tree, weights, np.array(1e-3, self.dtype))
+            delta, residual, _ = self.iterate(self.objective, weights, np.array(1e-3, self.dtype))
             delta = np.where(residual[:, None] < 1, delta, 0).astype(float)
             hessians = np.nan_to_num(
                 self.derivatives.evaluate(delta, weights)[2], posinf=0, neginf=0
@@ -91,12 +116,15 @@ class PointSolver:
     def _lbfgs(self, weights: Array, start: Array | None, tolerance: float) -> tuple[Array, Array]:
         # With many terms the error is spread over them all, so a looser goal is enough.
         margin = 0.1 if self.screen else 0.4 if len(self.derivatives.objective.centre) < 10 else 1.5
-        goal, singles = np.array(margin * tolerance, self.dtype), cast(weights, np.float32)
-        objective, own = self.resident.tree, self._safe_starts(start)
-        if start is not None and len(start) >= 64 and np.allclose(start[0], start[-1]):
-            delta, residual, settled = self._lbfgs_inner(singles, start[0], goal, own)
+        goal, singles = np.array(margin * tolerance, self.dtype), np.asarray(weights, np.float32)
+        changes = [] if start is None else np.flatnonzero((start[1:] != start[:-1]).any(axis=1)) + 1
+        if start is not None and len(start) >= 64 * (len(changes) + 1):
+            runs = (start[k:end] for k, end in pairwise([0, *changes, len(start)]))
+            parts = map(self._lbfgs_inner, np.split(singles, changes), runs, repeat(goal))
+            delta, residual, settled = map(np.concatenate, zip(*parts, strict=True))
         else:
-            delta, residual, settled = lbfgs(objective, singles, goal, own)
+            found = self.iterate(self.objective, singles, goal, self._safe_starts(start))
+            delta, residual, settled = found
         # Newton carries on from where L-BFGS stopped, unless it diverged.
         delta = np.where(residual[:, None] < 1, delta, 0).astype(float)
         if self.screen is not None:
@@ -114,30 +142,32 @@ class PointSolver:
         return starts
 
     def _lbfgs_inner(
-        self, weights: Array, start: Array, goal: Array, own: Array | None
+        self, weights: Array, starts: Array, goal: Array
     ) -> tuple[Array, Array, Array]:
         """The inner resamples of one outer replicate share its rows, its fit and its Hessian."""
-        (count, n), p = weights.shape, len(start)
-        mean, objective = np.full(count, 1 / count, weights.dtype) @ weights, self.resident.tree
-        # The rows are made up to a fixed number, so that one compilation serves.
-        size = len(objective.weights)
-        kept = 16 * round(self.present_share * size / 16)
-        if objective.separable and np.count_nonzero(mean) <= kept <= min(n, 0.8 * size):
-            rows = np.argsort(mean == 0, kind="stable")[:kept]
-            taken = aligned_empty((count, kept), weights.dtype)
-            objective = fetched(objective).taken(rows)
-            weights = weights.take(rows, 1, taken, "wrap")  # "raise" would buffer
+        (count, n), p, start = weights.shape, starts.shape[1], starts[0]
+        mean, objective = np.full(count, 1 / count, weights.dtype) @ weights, self.objective
+        if not self.compiled:  # the kernel leaves out absent rows by itself
+            objective = fetched(objective)
+            # The rows are made up to a fixed number, so that one compilation serves.
+            size = len(objective.weights)
+            kept = 16 * round(self.present_share * size / 16)
+            if objective.separable and np.count_nonzero(mean) <= kept <= min(n, 0.8 * size):
+                rows = np.argsort(mean == 0, kind="stable")[:kept]
+                taken = aligned_empty((count, kept), weights.dtype)
+                objective = objective.taken(rows)
+                weights = weights.take(rows, 1, taken, "wrap")  # "raise" would buffer
 
         # The Hessian is worth working out only where the terms are many for the rows.
         if self.many_terms and count >= 4 * p:
             hessian = self.derivatives.evaluate(start[None], mean[None])[2]
             if exceeds(hessian, 0.05)[0]:
                 root = np.linalg.inv(np.linalg.cholesky(hessian[0]))
-                objective = fetched(objective).moved(*cast((start, root.T), self.dtype))
-                moves, residual, settled = lbfgs(objective, weights, goal)
+                objective = objective.moved(start.astype(self.dtype), root.T.astype(self.dtype))
+                moves, residual, settled = self.iterate(objective, weights, goal)
                 with np.errstate(all="ignore"):  # some may have gone wild
                     return start + moves @ root, residual, settled
-        return lbfgs(objective, weights, goal, own)
+        return self.iterate(objective, weights, goal, self._safe_starts(starts))
 
 
 class Resampler:

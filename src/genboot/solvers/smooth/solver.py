@@ -14,6 +14,7 @@ from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.one_unit import decided_directions
+from genboot.solvers.smooth.closed_forms import code_of
 from genboot.solvers.smooth.derivatives import Derivatives
 from genboot.solvers.smooth.full_fit import FullFit, Separation, derivatives_of, full_fit_of
 from genboot.solvers.smooth.lbfgs import compile_ahead
@@ -131,7 +132,7 @@ class SmoothSolver(ExactSolver):
     def preparing(self) -> Iterator[None]:
         family = self.model.family.linear
         with ThreadPoolExecutor(1) as background:
-            if family and not family.quadratic and not self.model.penalty:
+            if family and code_of(family) is None and not self.model.penalty:
                 background.submit(compile_ahead, Objective.of(self.model, Point(0.0, 0.0)))
             yield
 

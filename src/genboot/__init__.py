@@ -23,8 +23,12 @@ if TYPE_CHECKING:
     from genboot.procedures.quantiles.result import QuantileProcess
     from genboot.procedures.quantiles.run import quantile_process
     from genboot.procedures.quantity import Statistic
+    from genboot.procedures.testing.permutation import permutation_test
+    from genboot.procedures.testing.result import PermutationResult, WildResult
+    from genboot.procedures.testing.wild import wild_bootstrap
     from genboot.procedures.train import train
     from genboot.solvers.solve import solve
+    from genboot.weights.replicates import ReplicateWeights
     from genboot.weights.schemes import MovingBlock
 
 __version__ = "0.1.0"
@@ -41,18 +45,23 @@ _HOMES = {
     "Model": "model.model",
     "MovingBlock": "weights.schemes",
     "Penalty": "penalties",
+    "PermutationResult": "procedures.testing.result",
     "Quantile": "families",
     "QuantileProcess": "procedures.quantiles.result",
+    "ReplicateWeights": "weights.replicates",
     "Roughness": "penalties",
     "Statistic": "procedures.quantity",
+    "WildResult": "procedures.testing.result",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation.run",
     "load": "procedures.loading",
     "nested_cross_validate": "procedures.cross_validation.nested",
+    "permutation_test": "procedures.testing.permutation",
     "quantile_process": "procedures.quantiles.run",
     "solve": "solvers.solve",
     "stability_selection": "procedures.cross_validation.stability",
     "train": "procedures.train",
+    "wild_bootstrap": "procedures.testing.wild",
 }
 __all__ = list(_HOMES)
 

@@ -13,6 +13,9 @@ class ConstancyTest(NamedTuple):
     statistic: float
     p_value: float
 
+    def __repr__(self) -> str:
+        return f"Largest departure {self.statistic:.4g} standard errors, p = {self.p_value:.3g}"
+
 
 def constancy_test(sample: Sample, n_levels: int) -> ConstancyTest:
     """Test that each run of `n_levels` quantities is constant.

@@ -1,12 +1,14 @@
 """P-values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.inference.intervals import Interval
+from genboot.limits import require_choice
 
 
 class JointTest(NamedTuple):
@@ -15,6 +17,9 @@ class JointTest(NamedTuple):
     statistic: float
     df: int
     p_value: float
+
+    def __repr__(self) -> str:
+        return f"Wald statistic {self.statistic:.4g} on {self.df} df, p = {self.p_value:.3g}"
 
 
 def p_values(interval: Interval, null: Array, alternative: str) -> Array:
@@ -59,3 +64,54 @@ def joint_test(gap: Array, errors: Array) -> JointTest:
     as_large = np.sum(own >= statistic / (1 + statistic / len(finite)))
     as_large += len(errors) - len(finite)
     return JointTest(statistic, int(varying.sum()), float((1 + as_large) / (1 + len(errors))))
+
+
+def exceedances(observed: Array, drawn: Array, step_down: bool = False) -> Array:
+    """How many draws (B, q) are above each observed statistic (q,). NaN is above nothing.
+
+    With `step_down`, each is compared with the largest draw among those hypotheses that are no
+    more significant than it, which holds the family-wise error rate (Romano and Wolf 2005, 2016).
+    """
+    if not step_down:
+        return (drawn > observed).sum(axis=0)
+    order = np.argsort(np.nan_to_num(observed, nan=-np.inf, posinf=np.inf), kind="stable")
+    largest = np.fmax.accumulate(np.where(np.isnan(observed), np.nan, drawn)[:, order], axis=1)
+    counts = np.empty(len(order), int)
+    counts[order] = np.maximum.accumulate((largest > observed[order]).sum(axis=0)[::-1])[::-1]
+    return counts
+
+
+def adjusted(p_values: Array, errors: Array, alternative: str) -> Array:
+    """Step-down p-values, from single ones (q,) and the draws less the estimate (B, q).
+
+    The draws are ranked within each quantity, so they supply only the dependence between the
+    tests, and each keeps the calibration of its own interval (Romano and Wolf 2010).
+    """
+    below = pd.DataFrame(errors).rank(pct=True).to_numpy() - 0.5 / len(errors)
+    tails = {"less": below, "greater": 1 - below, "two-sided": 2 * np.minimum(below, 1 - below)}
+    counts = exceedances(-p_values, -tails[alternative], step_down=True)
+    # Bonferroni's step-down is valid under any dependence, and resolves the smallest p-values.
+    order = np.argsort(p_values, kind="stable")
+    holm = np.empty(len(order))
+    n_left = np.count_nonzero(~np.isnan(p_values)) - np.arange(len(order))
+    holm[order] = np.maximum.accumulate(n_left * p_values[order])
+    found = np.minimum(np.where(counts < 10, holm, counts / len(errors)), holm)
+    found[order] = np.maximum.accumulate(np.maximum(found, p_values)[order])
+    return found.clip(max=1)
+
+
+def checked_nulls(null: Any, names: list[Any]) -> Array:
+    """A public `null` argument: one number, one for each name in order, or a mapping."""
+    try:
+        ordered = [null[name] for name in names] if isinstance(null, dict | pd.Series) else null
+        values = np.broadcast_to(np.asarray(ordered, dtype=float), len(names))
+    except (KeyError, TypeError, ValueError) as error:
+        raise GenbootError(f"null must be one number, or {len(names)}: one a term.") from error
+    if not np.isfinite(values).all():
+        raise GenbootError("null must be finite. Give a number.")
+    return values
+
+
+def steps_down(adjust: str | None) -> bool:
+    """Read a public `adjust` argument."""
+    return adjust is not None and bool(require_choice("adjust", adjust, ("stepdown",)))

@@ -12,7 +12,19 @@ from genboot.model.columns import as_frame, checked_columns
 from genboot.model.source import Source, require_same_order
 from genboot.weights.units import Units
 
-LABELS = ("cluster", "resample_within", "strata", "group")
+LABELS = ("cluster", "resample_within", "strata", "group", "crossed")
+
+
+def split_clusters(cluster: Any) -> dict[str, Any]:
+    """A `cluster` argument by role. It may give two sets of labels, as names or as columns."""
+    names = isinstance(cluster, list | tuple) and len(cluster) < 3
+    parts = list(cluster) if names else [cluster]
+    if not names and len(getattr(cluster, "shape", ())) == 2:
+        frame = as_frame(cluster if hasattr(cluster, "columns") else pd.DataFrame(cluster))
+        parts = [column for _, column in frame.items()]
+    if not 0 < len(parts) < 3:
+        raise GenbootError(f"cluster gives {len(parts)} sets of labels. Give one or two.")
+    return dict(zip(("cluster", "crossed"), parts, strict=False))
 
 
 def read_extra(source: Source, role: str, value: Any) -> pd.Series:

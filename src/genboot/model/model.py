@@ -13,7 +13,14 @@ from genboot.families import Family, as_family
 from genboot.families.random_intercept import RandomIntercept
 from genboot.model import checks
 from genboot.model.columns import as_frame, numbers_or_missing, require_columns
-from genboot.model.extras import LABELS, crossed_codes, label_codes, read_extra, sampling_units
+from genboot.model.extras import (
+    LABELS,
+    crossed_codes,
+    label_codes,
+    read_extra,
+    sampling_units,
+    split_clusters,
+)
 from genboot.model.fingerprint import digest
 from genboot.model.given_weights import counted_once
 from genboot.model.groups import Groups
@@ -40,7 +47,7 @@ class Model:
         offset: Added to the linear predictor. This and the next four are column names or arrays.
         case_weights: Sampling weights, which multiply the resampling weights.
         frequencies: Repeat counts, which are resampled as individuals.
-        cluster: Labels of groups of rows that are drawn whole.
+        cluster: Labels of groups of rows that are drawn whole. For `wild_bootstrap`, a list of two.
         resample_within: Labels of strata that are resampled apart.
         penalty: "lasso", "ridge", or a `Penalty` such as `ElasticNet` or `Roughness`.
         lam: The penalty's weight λ.
@@ -73,6 +80,7 @@ class Model:
     dropped: tuple[str, ...]
     baselines: Array | None  # each row's stratum, in a family that has a baseline
     groups: Groups | None  # of a random intercept
+    crossed: Array | None  # each row's cluster in a second set
     trials: bool  # whether binomial counts were split into their trials
     source: Any
     table: Table
@@ -165,6 +173,12 @@ class Model:
             return None
         offset = 0.0 if self.offset is None else self.offset
         return Design(self._design, self.weights, self.intercept, offset, self.baselines)
+
+    @property
+    def column_variables(self) -> list[frozenset[str]]:
+        """For each column of the design, the data's columns that it is made from."""
+        reads = self.table.reads or [frozenset([term]) for term in self.table.terms]
+        return [reads[j] for j in self._kept]
 
     @property
     def clustered(self) -> bool:
@@ -281,6 +295,7 @@ class Model:
             facts["Rows"] += f" ({self.n_missing:,} left out for missing values)"
         if self.clustered:
             facts["Clusters"] = f"{self.units.count:,}"
+            facts["Clusters"] += "" if self.crossed is None else f" and {self.crossed.max() + 1:,}"
         if self.units.stratified:
             facts["Strata"] = f"{len(self.units.sizes):,}"
         if self.dropped:
@@ -369,6 +384,7 @@ class Model:
             n_missing=n_missing,
             dropped=tuple(np.array(table.terms)[~kept].tolist()),
             baselines=baselines,
+            crossed=label_codes(extras.get("crossed")),
             trials=trials,
             source=source,
             table=table,
@@ -386,7 +402,7 @@ class Model:
 
 def _roles(options: dict[str, Any]) -> dict[str, Any]:
     """The options that give a value for each row, by name or as an array."""
-    roles = {role: options[role] for role in _EXTRAS}
+    roles = {role: options[role] for role in _EXTRAS} | split_clusters(options["cluster"])
     roles["strata"] = getattr(options["family"], "strata", None)
     return {role: value for role, value in roles.items() if value is not None}
 

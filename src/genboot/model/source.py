@@ -59,6 +59,7 @@ class Table:
         strata: The labels in a formula's `strata()`.
         distances: (p,) the `distance_from_origin` of what each column was computed from.
         formula: How a formula groups the columns.
+        reads: For each of a formula's columns, the data's columns that it is made from.
     """
 
     terms: list[str]
@@ -71,6 +72,7 @@ class Table:
     strata: Sequence[pd.Series] = ()
     distances: Array | None = None
     formula: Sequence[FormulaTerm] = ()
+    reads: Sequence[frozenset[str]] = ()
 
 
 class Source:

@@ -14,6 +14,8 @@ from genboot.model.model import Model
 _OPENERS = {
     "generator": "train:unpacked",
     "bootstrap": "bootstrap.result:BootstrapResult.unpacked",
+    "wild bootstrap": "testing.wild:unpacked",
+    "permutation test": "testing.result:PermutationResult.unpacked",
     "quantile process": "quantiles.result:QuantileProcess.unpacked",
     "cross-validation": "cross_validation.result:CrossValidationResult.unpacked",
     "nested cross-validation": "cross_validation.nested:NestedResult.unpacked",

@@ -34,6 +34,17 @@ def plot_draws(
     return with_legend(figure)
 
 
+def plot_null_draws(
+    draws: Array, names: Sequence[str], observed: Array, terms: Sequence[str] | str | None = None
+) -> Figure:
+    """A histogram of each term's statistic under the null, (B, q), with the observed one."""
+    figure, panels = term_panels(names, terms)
+    labels = "Draws under the null", "Observed statistic", "Its negative"
+    for position, axes in panels.items():
+        _histogram(axes, draws[:, position], observed[position] * np.array([1, -1, np.nan]), labels)
+    return with_legend(figure)
+
+
 def plot_band(
     x: ArrayLike,
     estimate: ArrayLike,
@@ -88,15 +99,20 @@ def plot_training(history: pd.DataFrame, limit: float) -> Figure:
     return with_legend(figure)
 
 
-def _histogram(axes: Axes, draws: Array, marks: Array) -> None:
+def _histogram(
+    axes: Axes,
+    draws: Array,
+    marks: Array,
+    labels: Sequence[str] = ("Draws", "Estimate", "Confidence limits"),
+) -> None:
     finite = draws[np.isfinite(draws)]
     left_out = {"no estimate": np.isnan(draws).sum(), "infinite": np.isinf(draws).sum()}
     if finite.size:
         edges = _bin_edges(finite, marks[np.isfinite(marks)])
         counts = np.histogram(finite, edges)[0]
         left_out["off scale"] = finite.size - counts.sum()
-        axes.stairs(counts, edges, fill=True, color=PALE_BLUE, label="Draws")
-    estimate, limits = (INK, "-", "Estimate"), (RED, "--", "Confidence limits")
+        axes.stairs(counts, edges, fill=True, color=PALE_BLUE, label=labels[0])
+    estimate, limits = (INK, "-", labels[1]), (RED, "--", labels[2])
     for value, (colour, style, label) in zip(marks, (estimate, limits, limits), strict=True):
         if np.isfinite(value):
             axes.axvline(value, color=colour, linestyle=style, linewidth=1.1, label=label)

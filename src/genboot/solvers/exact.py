@@ -124,6 +124,13 @@ class ExactSolver(ABC):
             model.family.check_eta(etas)
         return checked_lambdas((model.lam or 0.0) if lam is None else lam), etas
 
+    def efficient_scores(self, term: int, null: float) -> Array:
+        """(n,) each row's part in the score test that a term equals `null`."""
+        raise GenbootError(
+            f"The wild bootstrap needs a smooth loss, which {self.model.family.name} is not. Use "
+            "gb.bootstrap or gb.permutation_test."
+        )
+
     def largest_lambda(self) -> float:
         """The least λ that leaves no penalised term in the full fit, or 0 if none does."""
         return 0.0

@@ -53,6 +53,11 @@ class Plan:
     @classmethod
     def of(cls, model: Any, weights: Any, seed: int, grid: Grid, **counts: Any) -> Self:
         """From a model, and a public `weights` argument: a scheme, its name, or a matrix."""
+        if model.crossed is not None:
+            raise GenbootError(
+                "Resampling cannot follow two sets of clusters at once. Use gb.wild_bootstrap, or "
+                "pass the coarser one alone as cluster."
+            )
         if isinstance(weights, str | Scheme):
             scheme = as_scheme("multinomial" if weights == "auto" else weights)
             return cls(Sampler(scheme, model.units, seed), grid, **counts)

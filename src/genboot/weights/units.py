@@ -51,6 +51,11 @@ class Units:
         return len(self.copies)
 
     @property
+    def spare(self) -> int:
+        """The design's degrees of freedom: individuals, less strata."""
+        return int(np.sum(self.sizes - 1))
+
+    @property
     def labels(self) -> Array:
         """(n,) each row's unit."""
         return np.arange(self.count) if self.of_row is None else self.of_row

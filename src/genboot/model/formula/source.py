@@ -121,7 +121,12 @@ class FormulaSource(Source):
             strata=[as_factor(taken(self._labels(part), rows)).values for part in parsed.strata],
             distances=self._distances(spec)[skip:],
             formula=[self._formula_term(part) for part in spec.structure[skip:]],
+            reads=[self._reads(part) for part in spec.structure[skip:] for _ in part.columns],
         )
+
+    def _reads(self, part: Any) -> frozenset[str]:
+        variables = (self.parsed.variables.get(f.expr) for f in part.term.factors)
+        return frozenset(name for variable in filter(None, variables) for name in variable.columns)
 
     def _formula_term(self, part: Any) -> FormulaTerm:
         splines = []

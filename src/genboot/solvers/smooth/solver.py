@@ -21,6 +21,7 @@ from genboot.solvers.smooth.lbfgs import compile_ahead
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.resampler import PointSolver, Resampler, single_precision_suffices
+from genboot.solvers.smooth.restricted import efficient_scores
 from genboot.solvers.smooth.separation import Limit, LimitSolver
 from genboot.weights import Grid, Point, Sampler
 from genboot.xla import cast
@@ -74,6 +75,10 @@ class SmoothSolver(ExactSolver):
         fit = self.full_fit(point)
         probes = generic_vectors(4, len(self.model.terms)) @ fit.objective.basis.T
         return Fit(fit.objective.centre, probes, fit.influence)
+
+    def efficient_scores(self, term: int, null: float) -> Array:
+        fit = self.full_fit(Point(0.0, self.eta))
+        return efficient_scores(fit, self.model.family.can_diverge, term, null)
 
     def halving_lambdas(self) -> Array:
         centre, ones = self.fit(Point(1.0, self.eta)).estimate, np.ones((1, len(self.model.rows)))

@@ -1,0 +1,1 @@
+"""Tests that impose the null hypothesis: the wild bootstrap and permutation tests."""

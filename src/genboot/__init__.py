@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 # ruff: noqa: F401
 if TYPE_CHECKING:
     from genboot.errors import GenbootError, GenbootWarning
-    from genboot.families import Cox, Huber, Quantile
+    from genboot.families import Cox, Huber, Quantile, Tweedie
     from genboot.generator.audit import Audit
     from genboot.generator.generator import Generator
     from genboot.model.model import Model
-    from genboot.penalties import ElasticNet, Penalty, Roughness
+    from genboot.penalties import ElasticNet, GroupLasso, Penalty, Roughness
     from genboot.procedures.bootstrap.result import BootstrapResult
     from genboot.procedures.bootstrap.run import bootstrap
     from genboot.procedures.cross_validation.nested import nested_cross_validate
@@ -37,6 +37,7 @@ _HOMES = {
     "GenbootError": "errors",
     "GenbootWarning": "errors",
     "Generator": "generator.generator",
+    "GroupLasso": "penalties",
     "Huber": "families",
     "Model": "model.model",
     "MovingBlock": "weights.schemes",
@@ -45,6 +46,7 @@ _HOMES = {
     "QuantileProcess": "procedures.quantiles.result",
     "Roughness": "penalties",
     "Statistic": "procedures.quantity",
+    "Tweedie": "families",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation.run",
     "load": "procedures.loading",

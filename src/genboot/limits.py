@@ -6,6 +6,7 @@ from genboot.errors import GenbootError
 
 MAX_ARRAY_BYTES = 4 * 2**30
 MAX_UNPENALISED_TERMS = 2_000  # each solve factors a terms × terms matrix
+MAX_LEVELS = 200  # of an ordinal or multinomial response
 MAX_TERMS = 50_000
 MAX_INNER_REPLICATES = 10**9  # n_resamples × n_inner
 

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from genboot.errors import GenbootError, listed
 
 if TYPE_CHECKING:
     from genboot.families.linear import LinearFamily
+    from genboot.families.vector import VectorFamily
 
 FAMILIES: dict[str, type["Family"]] = {}
 
@@ -27,6 +28,7 @@ class Family:
         can_diverge: Whether some data put the optimum at infinity.
         linear_tails: Whether a row can have no curvature, and still identify its terms.
         has_baseline: Whether a free baseline absorbs any constant, so that there is no intercept.
+        takes_offset: Whether a model may have an offset.
         has_levels: Whether its η is a quantile level.
         binary: Whether it predicts the probability of an event.
         response_form: R's function for its response of two columns, if it has one.
@@ -40,6 +42,7 @@ class Family:
     can_diverge: ClassVar[bool] = False
     linear_tails: ClassVar[bool] = False
     has_baseline: ClassVar[bool] = False
+    takes_offset: ClassVar[bool] = True
     has_levels: ClassVar[bool] = False
     binary: ClassVar[bool] = False
     response_form: ClassVar[str | None] = None
@@ -49,6 +52,8 @@ class Family:
     def __init_subclass__(cls, register: bool = True) -> None:
         # Compiled code is kept by family, so settings count even if they are not dataclass fields.
         cls.__eq__, cls.__hash__ = _same_settings, _hash  # type: ignore[method-assign, assignment]
+        if "mean" in vars(cls) and "mean_slope" not in vars(cls):  # not that of its parent's link
+            cls.mean_slope = Family.mean_slope  # type: ignore[method-assign]
         if register and "name" in vars(cls):
             FAMILIES[cls.name] = cls
 
@@ -61,6 +66,41 @@ class Family:
     def linear(self) -> "LinearFamily | None":
         """This family, if each row's loss depends on that row's linear predictor alone."""
         return None
+
+    @property
+    def vector(self) -> "VectorFamily | None":
+        """This family, if it has several linear predictors, or terms of its own."""
+        return None
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the design may have one. If not, something else takes up any constant."""
+        return not self.has_baseline
+
+    @property
+    def prefixes(self) -> tuple[str, ...]:
+        """What stands before the columns' names in the terms of each linear predictor."""
+        return ("",)
+
+    @property
+    def n_predictors(self) -> int:
+        """How many linear predictors a row has."""
+        return len(self.prefixes)
+
+    @property
+    def own_terms(self) -> tuple[str, ...]:
+        """The terms that follow the columns' coefficients, such as cut points."""
+        return ()
+
+    @property
+    def predicted_levels(self) -> tuple[str, ...]:
+        """The levels whose probabilities it predicts, if a row has more than one prediction."""
+        return ()
+
+    @property
+    def n_bounded(self) -> int:
+        """How many of the last terms cannot be negative."""
+        return self.n_scales
 
     @property
     def n_scales(self) -> int:
@@ -91,14 +131,26 @@ class Family:
         """Refuse values of η that the loss does not take."""
         raise GenbootError(f"The {self.name} family has no parameter eta. Leave eta out.")
 
-    def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
-        """Return the response as numbers, and which value is the event, if there is one."""
+    def term_names(self, columns: list[str]) -> list[str]:
+        """The terms of a model whose design has these columns."""
+        return [prefix + name for prefix in self.prefixes for name in columns] + [*self.own_terms]
+
+    def for_response(self, columns: pd.DataFrame) -> Self:
+        """This family for the rows that have weight, if it needs to know their levels."""
+        return self
+
+    def only_column(self, columns: pd.DataFrame) -> pd.Series:
+        """The response, which must be a single column."""
         if columns.shape[1] != 1:
             raise GenbootError(
                 f"The {self.name} family takes one response, not {listed(columns.columns)}. Write "
                 "cbind(successes, failures) for binomial counts, or use family='cox' for survival."
             )
-        column = columns.iloc[:, 0]
+        return columns.iloc[:, 0]
+
+    def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
+        """Return the response as numbers, and which value is the event, if there is one."""
+        column = self.only_column(columns)
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
             return column.to_numpy(dtype=float), None
         return read_events(column)
@@ -113,6 +165,28 @@ class Family:
     def mean(self, linear: Array) -> Array:
         """The prediction, on the response's scale, for a linear predictor."""
         return linear
+
+    def mean_slope(self, linear: Array) -> Array:
+        """The derivative of `mean`, by default from a central difference."""
+        if type(self).mean is Family.mean:
+            return np.ones_like(linear)
+        step = 1e-5 * np.clip(np.abs(linear), 1e-3, 1e6)  # an inverse link is steep near 0
+        return (self.mean(linear + step) - self.mean(linear - step)) / (2 * step)
+
+    def links(self, linear: Array, own: Array) -> Array:
+        """(..., L, n) what `mean` turns into each row's L predictions.
+
+        `linear` (..., k, n) holds the linear predictors, and `own` (..., m) the terms after them.
+        """
+        return linear
+
+    def means(self, linear: Array, own: Array) -> Array:
+        """(..., L, n) the predictions."""
+        return self.mean(linear)
+
+    def mean_slopes(self, linear: Array, own: Array) -> Array:
+        """(..., L, k, n) their derivatives in the linear predictors."""
+        return self.mean_slope(linear)[..., None, :]
 
 
 def _settings(family: Family) -> tuple[Any, ...]:

@@ -72,7 +72,11 @@ class Binomial(LinearFamily):
         return mean * (1 - mean)
 
     def mean(self, linear: Array) -> Array:
-        return np.exp(-np.logaddexp(0, -linear))
+        return logistic(linear)
+
+    def mean_slope(self, linear: Array) -> Array:
+        odds = np.exp(-np.abs(linear))
+        return odds / (1 + odds) ** 2
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,8 @@ class Poisson(LinearFamily):
     def mean(self, linear: Array) -> Array:
         return np.exp(linear)
 
+    mean_slope = mean
+
 
 @dataclass(frozen=True)
 class Gamma(LinearFamily):
@@ -124,6 +130,20 @@ class Gamma(LinearFamily):
 
     def mean(self, linear: Array) -> Array:
         return np.exp(linear)
+
+    mean_slope = mean
+
+
+def logistic(linear: Array) -> Array:
+    """`1 / (1 + exp(−linear))`."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-linear))
+
+
+def softplus(linear: Any) -> Any:
+    """`log(1 + exp(linear))`, with a gradient that needs no logarithm."""
+    xp, positive = linear.__array_namespace__(), linear > 0
+    return xp.where(positive, linear, 0) + xp.log1p(xp.exp(xp.where(positive, -linear, linear)))
 
 
 def _x_log_x(x: Array) -> Array:

@@ -86,7 +86,7 @@ class NetworkSolver:
         self.positions = problem.domain.positions(grid).astype(np.float32)
         self.frames = [problem.frame(point) for point in grid]
         self.units, self.n_scales = problem.units, problem.model.family.n_scales
-        self.first_rows = None
+        self.n_bounded, self.first_rows = problem.model.family.n_bounded, None
         if self.units is not None and self.units.of_row is not None:
             self.first_rows = np.unique(self.units.of_row, return_index=True)[1]
 
@@ -127,5 +127,7 @@ class NetworkSolver:
                 array[:, k] = centre + own @ basis.T
         scales = fits[..., fits.shape[-1] - self.n_scales :]
         np.abs(scales, out=scales)
+        bounded = fits[..., fits.shape[-1] - self.n_bounded :]
+        np.maximum(bounded, 0, out=bounded)
         with np.errstate(all="ignore"):
             return fits[0], fits[-1], np.linalg.norm([linear, delta - linear], axis=2).T

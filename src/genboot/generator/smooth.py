@@ -83,7 +83,7 @@ class SmoothProblem(TrainingProblem):
 
     @staticmethod
     def supports(exact: ExactSolver, plan: Plan) -> bool:
-        return type(exact) is SmoothSolver
+        return isinstance(exact, SmoothSolver) and not exact.model.groups
 
     @cached_property
     def _middle(self) -> Any:

@@ -10,7 +10,7 @@ from genboot.blas import one_blas_thread
 from genboot.design.rank import centred_within, independent_columns, tempered_weights
 from genboot.errors import GenbootError, listed
 from genboot.families import Family
-from genboot.limits import require_room
+from genboot.limits import MAX_UNPENALISED_TERMS, require_room
 from genboot.model.source import NewRows, Source, Table
 from genboot.penalties import Penalty, checked_lambdas
 
@@ -19,6 +19,8 @@ def check_formula(family: Family, source: Source, table: Table, has_offset: bool
     """Refuse the parts of a formula that belong to another family."""
     if has_offset and table.design is None:
         raise GenbootError("A model from a loss takes no offset. Add it inside the loss.")
+    if (has_offset or table.offset is not None) and not family.takes_offset:
+        raise GenbootError(f"The {family.name} family takes no offset. Enter it as a predictor.")
     if source.form not in (None, family.response_form):
         owner = {"cbind": "binomial", "Surv": "cox"}[str(source.form)]
         raise GenbootError(f"A {source.form}() response needs family='{owner}'.")
@@ -27,6 +29,18 @@ def check_formula(family: Family, source: Source, table: Table, has_offset: bool
             "strata() gives a Cox model's baselines. To resample within groups, pass "
             "resample_within; for a term, write C()."
         )
+
+
+def check_term_names(terms: list[str], n_rows: int) -> None:
+    """Refuse the terms that a family makes of the columns, if they are too many or not distinct."""
+    if len(terms) > MAX_UNPENALISED_TERMS:
+        raise GenbootError(
+            f"The model has {len(terms):,} terms, and this family takes up to "
+            f"{MAX_UNPENALISED_TERMS:,}. Use fewer columns, or merge levels of the response."
+        )
+    require_room("The design matrix", n_rows, len(terms), "Use fewer terms.")
+    if repeated := {term for term in terms if terms.count(term) > 1}:
+        raise GenbootError(f"Two terms would be named {listed(repeated)}. Rename the column.")
 
 
 def checked_lam(lam: Any, penalty: Penalty | None) -> float | None:
@@ -72,7 +86,13 @@ def read_response(family: Family, table: Table, weights: Array) -> tuple[Array, 
 
 
 @one_blas_thread()
-def terms_kept(table: Table, weights: Array, factors: Array, baselines: Array | None) -> Array:
+def terms_kept(
+    table: Table,
+    weights: Array,
+    factors: Array,
+    baselines: Array | None,
+    may_be_empty: bool = False,
+) -> Array:
     """Mark the terms to estimate: the penalised ones, and the others unless collinear."""
     free, n_rows = factors == 0, np.count_nonzero(weights)
     if n_rows < free.sum():
@@ -88,7 +108,7 @@ def terms_kept(table: Table, weights: Array, factors: Array, baselines: Array | 
         if baselines is not None:
             raw, design = design, centred_within(design, baselines, tempered)
         kept[free] = independent_columns(design, tempered, distances, raw)
-    if not kept.any():
+    if not kept.any() and not may_be_empty:
         raise GenbootError(
             "The model has no terms to estimate: no column varies. Add one that does."
         )

@@ -35,8 +35,9 @@ class Model:
     Args:
         formula: Such as `"y ~ x + bs(age, df=5) + (1 | clinic)"`, in R's or formulaic's notation.
         data: A pandas or polars frame, or a dict of arrays.
-        family: "gaussian", "binomial", "poisson", "gamma" (log link), "lad", "quantile", "huber",
-            "cox", or a family such as `Quantile`, `Huber` or `Cox`.
+        family: "gaussian", "binomial", "poisson", "gamma" (log link), "probit", "cloglog",
+            "negbin", "ordinal", "multinomial", "lad", "quantile", "huber", "cox", or a family such
+            as `Tweedie`, `Quantile`, `Huber` or `Cox`.
         offset: Added to the linear predictor. This and the next four are column names or arrays.
         case_weights: Sampling weights, which multiply the resampling weights.
         frequencies: Repeat counts, which are resampled as individuals.
@@ -156,15 +157,29 @@ class Model:
     def terms(self) -> list[str]:
         """The coefficients' names."""
         scales = [f"sd({self.source.group})", "sd(residual)"][: self.family.n_scales]
-        return [self.table.terms[j] for j in self._kept] + scales
+        return self.family.term_names([self.table.terms[j] for j in self._kept]) + scales
 
     @property
     def predictors(self) -> Design | None:
         """The linear predictor, if the terms are just its coefficients."""
-        if self._design is None or self.family.n_scales:
+        if self._design is None or self.family.n_scales or self.family.vector:
             return None
+        return self.column_design
+
+    @property
+    def column_design(self) -> Design:
+        """The design's columns, whichever terms multiply them."""
         offset = 0.0 if self.offset is None else self.offset
-        return Design(self._design, self.weights, self.intercept, offset, self.baselines)
+        return Design(self.design(), self.weights, self.intercept, offset, self.baselines)
+
+    @property
+    def term_design(self) -> Design | None:
+        """The column that each term multiplies, and ones for a family's own terms."""
+        if (family := self.family.vector) is None:
+            return self.predictors
+        own = np.ones((len(self.rows), len(family.own_terms)))
+        matrix = np.hstack([*[self.design()] * family.n_predictors, own])
+        return Design(matrix, self.weights, self.intercept)
 
     @property
     def clustered(self) -> bool:
@@ -322,7 +337,7 @@ class Model:
 
         if "group" in extras:
             extras.setdefault("cluster", extras["group"])
-        table = source.table(rows, not family.has_baseline, penalty is not None)
+        table = source.table(rows, family.has_intercept, penalty is not None)
         checks.check_formula(family, source, table, "offset" in extras)
         rows, table, extras, trials = as_trials(family, source, rows, table, extras)
         offsets = [np.array(o) for o in (extras.get("offset"), table.offset) if o is not None]
@@ -331,15 +346,19 @@ class Model:
             weights *= extras[role].to_numpy()
         if not weights.any():
             raise GenbootError("case_weights are all zero. Give some rows a positive weight.")
+        if table.response is not None:
+            family = family.for_response(table.response[weights > 0])
         response, event = checks.read_response(family, table, weights)
         baselines = crossed_codes([*table.strata, *[extras.get("strata")] * ("strata" in extras)])
-        if family.has_baseline and baselines is None:
+        if not family.has_intercept and baselines is None:
             baselines = np.zeros(len(rows), int)
         factors = np.zeros(len(table.terms))
         if penalty is not None:
             penalty = penalty.for_formula(table.formula)
             factors = penalty.factors_for(table.terms, table.intercept)
-        kept = checks.terms_kept(table, weights, factors, baselines)
+        kept = checks.terms_kept(
+            table, weights, factors, baselines, not family.has_intercept and bool(family.own_terms)
+        )
         penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())
         design, factors, groups = table.design, factors[kept], None
         if "group" in extras:
@@ -352,6 +371,12 @@ class Model:
             design = np.ascontiguousarray(design if kept.all() else design[:, kept])
             if penalty is not None and groups is None:
                 checks.check_free_combinations(penalty, design, weights, factors, baselines)
+        if family.vector:
+            columns = np.array(table.terms)[kept].tolist()
+            checks.check_term_names(family.term_names(columns), len(rows))
+            factors = np.pad(np.tile(factors, family.n_predictors), (0, len(family.own_terms)))
+            names = columns * family.n_predictors + [*family.own_terms]
+            penalty = penalty and penalty.for_terms(names)
 
         vars(self).update(
             family=family,

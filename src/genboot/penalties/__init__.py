@@ -6,11 +6,13 @@ from typing import Any
 from genboot.errors import GenbootError
 from genboot.penalties.base import FormulaTerm, Penalty, SmoothFunction, Spline, checked_lambdas
 from genboot.penalties.elastic_net import ElasticNet
+from genboot.penalties.group_lasso import GroupLasso
 from genboot.penalties.roughness import Roughness
 
 __all__ = [
     "ElasticNet",
     "FormulaTerm",
+    "GroupLasso",
     "Penalty",
     "Roughness",
     "Spline",
@@ -28,6 +30,6 @@ def as_penalty(penalty: Any, unpack: Callable[[Any], Any]) -> Penalty | None:
     if penalty not in ("lasso", "ridge"):
         raise GenbootError(
             f"Unknown penalty {penalty!r}. Use 'lasso', 'ridge', gb.ElasticNet(l1_ratio), "
-            "gb.Roughness() or an instance of your own subclass of gb.Penalty."
+            "gb.GroupLasso(), gb.Roughness() or an instance of your own subclass of gb.Penalty."
         )
     return ElasticNet(float(penalty == "lasso"))

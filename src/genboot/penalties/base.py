@@ -24,10 +24,11 @@ class Spline(NamedTuple):
 
 
 class FormulaTerm(NamedTuple):
-    """A term as a formula writes it, such as `bs(x, df=5):g`: its columns' names and splines."""
+    """A term as a formula writes it, such as `bs(x, df=5):g`, with its columns and splines."""
 
     columns: list[str]
     splines: list[Spline]
+    name: str = ""
 
 
 class Penalty:
@@ -74,8 +75,15 @@ class Penalty:
         return (np.arange(len(terms)) >= intercept) * 1.0
 
     def for_terms(self, terms: list[str]) -> Self:
-        """This penalty for one model's terms, if `value` needs to know them."""
+        """This penalty for one model's terms, if `value` needs to know them.
+
+        In a multinomial model the columns' names come once for each level.
+        """
         return self
+
+    def group_names(self, terms: list[str]) -> list[str]:
+        """For each term, the name under which it is selected, with any that enter beside it."""
+        return terms
 
     def free_combinations(self) -> Array | None:
         """(p, k) combinations of the penalised terms that cost nothing, if there are any."""

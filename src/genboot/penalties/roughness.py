@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
@@ -52,7 +53,10 @@ class Roughness(Penalty):
 
     def for_terms(self, terms: list[str]) -> Self:
         bound, free = copy.copy(self), 0 * next(iter(self._by_term.values()))
-        vars(bound)["_differences"] = np.column_stack([self._by_term.get(t, free) for t in terms])
+        differences = np.column_stack([self._by_term.get(term, free) for term in terms])
+        # A name that comes again belongs to another level's curve, which is penalised apart.
+        level = pd.Series(terms).groupby(terms).cumcount().to_numpy()
+        vars(bound)["_differences"] = np.vstack([differences * (level == k) for k in set(level)])
         return bound
 
     def free_combinations(self) -> Array:

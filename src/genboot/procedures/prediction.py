@@ -1,6 +1,7 @@
 """Predictions as a function of the coefficients."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,19 @@ import pandas as pd
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
+from genboot.families import Family
 from genboot.model.columns import as_frame
 from genboot.model.model import Model
 
 
 @dataclass(frozen=True)
 class LinearPredictor:
-    """The linear predictor of new rows, for coefficients (..., p)."""
+    """New rows' predictions on the link's scale, for coefficients (..., p).
 
+    Where a row has one for each level of the response, they run row by row.
+    """
+
+    family: Family
     design: Array
     offset: Array
 
@@ -24,10 +30,24 @@ class LinearPredictor:
         new = model.new_rows(new_data, offset)
         if not len(new.design):
             raise GenbootError("The new data has no rows.")
-        return cls(np.pad(new.design, [(0, 0), (0, model.family.n_scales)]), new.offset)
+        return cls(model.family, new.design, new.offset)
 
     def __call__(self, theta: Array) -> Array:
-        return theta @ self.design.T + self.offset
+        slopes, own = split_terms(self.family, theta, self.design.shape[1])
+        links = self.family.links(linear_predictors(slopes, self.design) + self.offset, own)
+        return links.mT.reshape(*theta.shape[:-1], -1)
+
+
+def split_terms(family: Family, theta: Array, width: int) -> tuple[Array, Array]:
+    """The coefficients (..., k, width) of each linear predictor, and the terms after them."""
+    k = family.n_predictors
+    return theta[..., : k * width].reshape(*theta.shape[:-1], k, width), theta[..., k * width :]
+
+
+def linear_predictors(slopes: Array, design: Array) -> Array:
+    """(..., k, n), in one matrix product."""
+    flat = slopes.reshape(prod(slopes.shape[:-1]), design.shape[1])
+    return np.dot(flat, design.T).reshape(*slopes.shape[:-1], len(design))
 
 
 def varying_column(
@@ -44,6 +64,9 @@ def varying_column(
         values = np.reshape(np.asarray(new_data), (n_rows, -1))
         frame = pd.DataFrame(values, columns=model.table.terms[-values.shape[1] :])
     names = _plain(frame.index) if frame.index.is_unique else list(range(n_rows))
+    if levels := model.family.predicted_levels:
+        names = [f"{name}: {level}" for name in names for level in levels]
+        return names, ("Row of the new data, and level", names)
     varying = frame.columns[frame.nunique() > 1]
     if len(varying) == 1:
         return names, (str(varying[0]), _plain(frame[varying[0]]))

@@ -12,6 +12,8 @@ _SOLVERS = (
     ("quantile", "QuantileSolver"),
     ("penalised", "PenalisedSolver"),
     ("penalised_quantile", "PenalisedQuantileSolver"),
+    ("vector", "VectorSolver"),
+    ("vector", "ProximalVectorSolver"),
     ("smooth.solver", "SmoothSolver"),
     ("random_intercept", "RandomInterceptSolver"),
     ("proximal.solver", "ProximalSolver"),
@@ -23,6 +25,8 @@ def exact_solver(model: Model) -> ExactSolver:
     if not isinstance(model, Model):
         raise GenbootError(f"Expected a model, not {type(model).__name__}. Make one with gb.Model.")
     for module, name in _SOLVERS:
+        if module == "vector" and not model.family.vector:  # importing it takes time
+            continue
         kind = getattr(import_module(f"genboot.solvers.{module}"), name)
         if kind.supports(model):
             return kind(model)

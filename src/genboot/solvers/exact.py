@@ -223,21 +223,26 @@ class ExactSolver(ABC):
         if self.design is None:
             return False
         design = self.design.columns(model.factors == 0)
-        if model.family.has_baseline:
-            design = np.column_stack([design, np.ones(len(design))])
-        if not design.size:
-            return False
-        # What a sample of the rows supports, they all do, and that settles most large data.
-        stride, units = len(design) // 2**15, sampler.units
-        for mask in model.family.outcomes(model.response) or [np.array(True)]:
-            present = (model.weights > 0) * mask * 1.0
-            if stride > 1:
-                sample = design[::stride], present[::stride], units.thinned(stride)
-                if not _can_lose_rank(*sample, kept_share):
-                    continue
-            if _can_lose_rank(design, present, units, kept_share):
-                return True
+        return loses_directions(model, design, sampler.units, kept_share)
+
+
+def loses_directions(model: Model, design: Array, units: Units, kept_share: float) -> bool:
+    """Whether the rows with some outcome hold a direction of these columns by only a few units."""
+    if not model.family.has_intercept:
+        design = np.column_stack([design, np.ones(len(design))])
+    if not design.size:
         return False
+    # What a sample of the rows supports, they all do, and that settles most large data.
+    stride = len(design) // 2**15
+    for mask in model.family.outcomes(model.response) or [np.array(True)]:
+        present = (model.weights > 0) * mask * 1.0
+        if stride > 1:
+            sample = design[::stride], present[::stride], units.thinned(stride)
+            if not _can_lose_rank(*sample, kept_share):
+                continue
+        if _can_lose_rank(design, present, units, kept_share):
+            return True
+    return False
 
 
 def _can_lose_rank(design: Array, present: Array, units: Units, kept_share: float) -> bool:

@@ -119,9 +119,9 @@ class FormulaEncoder:
         )
 
     def __call__(self, new_data: Any, with_offset: bool) -> NewRows:
-        if self._read_other_rows:
+        if self.read_other_rows:
             raise GenbootError(
-                f"{listed(self._read_other_rows)} depends on the other rows, so it means something "
+                f"{listed(self.read_other_rows)} depends on the other rows, so it means something "
                 "else in new data. Compute the column first, in the data and in the new rows."
             )
         given = as_frame(new_data)
@@ -185,7 +185,7 @@ class FormulaEncoder:
         return frame
 
     @cached_property
-    def _read_other_rows(self) -> list[str]:
+    def read_other_rows(self) -> list[str]:
         """The variables that change when some of the data's own rows are evaluated alone."""
         n = len(self.columns)
         order = np.argsort(np.cos(np.arange(n) ** 2.0))[:2000]

@@ -130,7 +130,8 @@ class FormulaSource(Source):
                 state = self.values[variable].learned.states.get(variable.tree, {})
                 knots = np.array(state["knots"]) if SPLINES[variable.function] else None
                 splines.append(Spline(variable.name, knots, state.get("basis")))
-        return FormulaTerm([self.parsed.named(name) for name in part.columns], splines)
+        columns = [self.parsed.named(name) for name in part.columns]
+        return FormulaTerm(columns, splines, self.parsed.named(part.term))
 
     def _reserved(self, roles: Iterable[Any]) -> Collection[str]:
         """The columns that options name, or pass whole, as `cluster=data.school` does."""
@@ -169,7 +170,7 @@ class FormulaSource(Source):
         if isinstance(value, Factor):
             plain = taken(self.values[part].value, rows)
             codes = positions(value.values, value.levels or ())
-            declared = pd.Series(pd.Categorical.from_codes(codes, value.levels))
+            declared = pd.Series(pd.Categorical.from_codes(codes, value.levels, ordered=True))
             value = declared if getattr(plain, "levels", None) else value.values
         elif part.columns != [part.name]:
             value = value.astype(float)

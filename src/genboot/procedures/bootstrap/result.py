@@ -19,6 +19,7 @@ from genboot.procedures.bootstrap import saving
 from genboot.procedures.bootstrap.draws import Draws
 from genboot.procedures.bootstrap.metadata import Metadata
 from genboot.procedures.bootstrap.replicates import Replicates, require_room_for_draws
+from genboot.procedures.marginal_effects import MarginalEffects
 from genboot.procedures.prediction import LinearPredictor, varying_column
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.result import Packed
@@ -97,7 +98,8 @@ class BootstrapResult(Draws):
     def predict(self, new_data: Any, offset: Any = None) -> "BootstrapResult":
         """The same kind of result, for predictions on the response's scale.
 
-        For a Cox model these are hazard ratios against a row whose columns are all zero.
+        For a Cox model these are hazard ratios against a row whose columns are all zero. For an
+        ordinal or multinomial one they are probabilities, named "row: level".
 
         Args:
             new_data: A frame with the formula's columns, or a matrix for `Model.from_arrays`.
@@ -108,14 +110,33 @@ class BootstrapResult(Draws):
         if quantity.steps:
             raise GenbootError("predict needs the result for the coefficients, not a function's.")
         predictor = LinearPredictor.of(model, new_data, offset)
-        require_room_for_draws(len(self.draws), self.n_inner, len(predictor.design))
         names, axis = varying_column(model, new_data, len(predictor.design))
+        require_room_for_draws(len(self.draws), self.n_inner, len(names))
         linear = quantity.then(Statistic(predictor, vectorized=True), fit, names)
         mean = linear.then(Statistic(model.family.mean, vectorized=True), fit, names)
         result = self.of(replicates, mean)
         linked = type(model.family).mean is not Family.mean
         metadata = replace(result._metadata, axis=axis)
         return replace(result, _metadata=metadata, _linear=linear if linked else None)
+
+    def marginal_effects(self, variables: Sequence[str] | str | None = None) -> "BootstrapResult":
+        """The same kind of result, for average marginal effects on the scale of `predict`.
+
+        A numeric variable has its mean slope, through any interactions and splines. A factor, or
+        a column of 0 and 1, has the mean change from its reference level. Each replicate averages
+        over its own rows. Tests are against 0.
+
+        Args:
+            variables: Columns of the data. By default, all that the predictors read.
+        """
+        replicates, quantity = self._live()
+        if quantity.steps:
+            raise GenbootError("marginal_effects needs the result for the coefficients.")
+        effects = MarginalEffects.of(replicates.model, replicates.fit, variables)
+        statistic = Statistic(effects, weighted=True, vectorized=True)
+        result = self.of(replicates, quantity.then(statistic, replicates.fit, effects.names))
+        facts = result._metadata.facts | {"Quantity": "average marginal effects"}
+        return replace(result, _metadata=replace(result._metadata, facts=facts, zero_null=True))
 
     def extend(self, n_resamples: int) -> "BootstrapResult":
         """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""
@@ -182,7 +203,7 @@ class BootstrapResult(Draws):
         if not self._replicates or not self._quantity:
             return self._sample
         reached = self._quantity.reached(
-            self._replicates.fit, self._replicates.model.family.n_scales
+            self._replicates.fit, self._replicates.model.family.n_bounded
         )
         return self._sample if reached is None else replace(self._sample, reached=reached)
 

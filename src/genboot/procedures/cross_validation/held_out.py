@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.procedures.cross_validation.scoring import RowScorer, TotalScorer, scorer_for
+from genboot.procedures.cross_validation.scoring import Scorer, scorer_for
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Solutions, Solver, block_size, split
 from genboot.weights import Folds, Grid, Plan, Point, Sampler, Stream
 from genboot.weights.sampler import Given
@@ -71,7 +71,7 @@ class HeldOut:
 
     solver: Solver
     grid: Grid
-    scorer: RowScorer | TotalScorer
+    scorer: Scorer
 
     def __call__(self, weights: Array, folds: Folds, chosen: range) -> FoldErrors:
         """Score the `chosen` folds, all of one division, under replicates' weights (B, n)."""

@@ -14,6 +14,7 @@ from genboot.procedures.cross_validation.base import TuningResult
 from genboot.procedures.prediction import LinearPredictor
 from genboot.report.summary import Summary
 from genboot.solvers import exact_solver, reported, reported_coefficients
+from genboot.solvers.failures import scale_of
 from genboot.weights import Grid
 
 if TYPE_CHECKING:
@@ -86,6 +87,8 @@ class CrossValidationResult(TuningResult):
     def predict(self, new_data: Any, lam: float | str | None = None, offset: Any = None) -> Array:
         """Predictions on the response's scale, from the fit that `coef` gives.
 
+        For an ordinal or multinomial model they are probabilities (rows, levels).
+
         Args:
             new_data: A frame with the formula's columns, or a matrix for `Model.from_arrays`.
             lam: As for `coef`.
@@ -94,10 +97,13 @@ class CrossValidationResult(TuningResult):
         model, position = self._live(), self._on_grid(lam)
         predictor = LinearPredictor.of(model, new_data, offset)
         if position is not None and np.isfinite(self.path[position]).all():
-            return model.family.mean(predictor(self.path[position]))
-        solved, probes = self._solved(lam if position is None else self.lambdas[position])
-        scale = np.abs(probes @ predictor.design.T).max(axis=0)
-        return model.family.mean(reported(lambda theta, _: predictor(theta), solved, scale)[0])
+            links = predictor(self.path[position])
+        else:
+            solved, probes = self._solved(lam if position is None else self.lambdas[position])
+            scale = scale_of(predictor, solved.coefficients[0, 0], probes)
+            links = reported(lambda theta, _: predictor(theta), solved, scale)[0]
+        shape = (len(predictor.design), -1) if model.family.predicted_levels else -1
+        return model.family.mean(links).reshape(shape)
 
     def band(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """Pointwise limits, `lower` and `upper`: the resampled curves' spread, around `mean`."""

@@ -179,7 +179,7 @@ class Validation:
         path = solved.coefficients
         if solved.status.any():
             path = reported_coefficients(solved, exact.fit(grid[0]).probes)
-        spread = exact.design.spread if exact.design else 1.0
+        spread = design.spread if (design := model.term_design) else 1.0
         facts = {"Folds": self.folds.describe()}
         if len(draws):
             facts["Resamples"] = f"{len(draws):,}, {self.runner.plan.sampler.scheme.name}"

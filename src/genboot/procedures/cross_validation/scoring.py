@@ -11,6 +11,7 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.families import LinearFamily
 from genboot.limits import require_choice
+from genboot.procedures.cross_validation.vector_scoring import VectorScorer
 from genboot.solvers import ExactSolver, Solutions, Status, reported
 from genboot.weights import Point
 
@@ -26,11 +27,14 @@ _LEAST_CHANCE = 1e-5  # as in glmnet, so that one confident miss cannot swamp th
 _PREDICTIONS = 2**17  # at a time, to stay in cache
 
 
-def scorer_for(exact: ExactSolver, measure: Measure, point: Point) -> "RowScorer | TotalScorer":
+def scorer_for(exact: ExactSolver, measure: Measure, point: Point) -> "Scorer":
     """The scorer of a model. It raises if the full data have no fit at this λ and η."""
     model, family, design = exact.model, exact.model.family, exact.design
     if not callable(measure):
         require_choice("measure", measure, tuple(MEASURES))
+    if family.vector:
+        exact.fit(point)
+        return VectorScorer.of(model, measure)
     if measure == "misclassification" and not family.binary:
         raise GenbootError("measure='misclassification' needs the binomial family. Use 'deviance'.")
     if measure != "deviance" and not family.linear:
@@ -194,3 +198,6 @@ class TotalScorer:
             return own(block, widened(weights[chosen], n), self.eta)
 
         return in_blocks(total, min(32, max(1, 2**18 // n)), theta, replicates)[:, None]
+
+
+Scorer = RowScorer | TotalScorer | VectorScorer

@@ -123,7 +123,7 @@ def stability_selection(
     irrelevant terms are exchangeable and are selected no more often than by random guessing.
 
     Args:
-        model: A lasso or elastic-net model. Its own `lam`, if any, is not used.
+        model: A lasso, elastic-net or group-lasso model. Its own `lam`, if any, is not used.
         n_pairs: Complementary pairs of half-samples.
         threshold: The share of half-samples that must select a term, above 0.5.
         max_false: The expected number of false selections to allow.
@@ -134,24 +134,29 @@ def stability_selection(
     """
     exact, seed = exact_solver(model), as_seed(rng)
     if not (model.selects_terms and model.factors.any()):
-        raise GenbootError("Stability selection needs penalty='lasso' or an elastic net. Add one.")
+        raise GenbootError(
+            "Stability selection needs penalty='lasso', an elastic net or a group lasso. Add one."
+        )
     n_pairs = require_count("n_pairs", n_pairs, 1)
     require_room("The half-samples", n_pairs, 64, "Use fewer pairs.")
-    penalised = model.factors > 0
-    q = _selection_size(int(penalised.sum()), threshold, max_false)
+    penalised, design = model.factors > 0, model.term_design
+    names = model.penalty.group_names(model.terms)  # type: ignore[union-attr]
+    groups, candidates = pd.factorize(pd.Series(names).where(penalised))
+    q = _selection_size(len(candidates), threshold, max_false)
+    most = int(np.sort(np.bincount(groups[penalised]))[-q:].sum())  # terms, in q candidates
 
     halves = partial(_halves, model.units, weighted_copies(model), seed)
     plan = Plan.of(model, "multinomial", seed, Grid.of(0, exact.eta), n_resamples=0)
     if (lambdas := given_lambdas(exact, None, method)) is None:
-        lambdas = _lambdas(exact, plan, q, whole=method in ("auto", "exact"))
+        lambdas = _lambdas(exact, plan, most, whole=method in ("auto", "exact"))
     grid = Grid.of(lambdas, exact.eta)
     plan = with_folds(replace(plan, grid=grid), halves(0))
     runner = choose_runner(exact, plan, method, None, n_jobs, progress)
 
-    sizes = exact.design.size if exact.design else np.ones(len(penalised))
-    job = partial(_entries, runner.solver(), halves, grid, q, sizes * penalised)
+    sizes = design.size if design else np.ones(len(penalised))
+    job = partial(_entries, runner.solver(), halves, grid, q, most, sizes, groups)
     size = int(np.clip(min(2**19 // (len(grid) * len(penalised)), 0.05 / runner.fit_cost), 1, 8))
-    counts, n_failed = np.zeros((len(grid) + 1, penalised.sum())), 0
+    counts, n_failed = np.zeros((len(grid) + 1, len(candidates))), 0
     for entries, failed in runner.stream(job, split(range(n_pairs), size), 2 * size, "Selecting"):
         np.add.at(counts, (entries, np.arange(counts.shape[1])), 1)
         n_failed += failed
@@ -163,7 +168,7 @@ def stability_selection(
 
     used = max(2, np.flatnonzero(counts[:-1].any(axis=1)).max(initial=0) + 1)
     return StabilityResult(
-        candidates=[term for term, kept in zip(model.terms, penalised, strict=True) if kept],
+        candidates=list(candidates),
         lambdas=lambdas[:used],
         paths=np.cumsum(counts[:-1], axis=0)[:used] / (2 * n_pairs),
         q=q,
@@ -214,14 +219,25 @@ def _halves(units: Units, copies: Array, seed: int, pair: int) -> Folds:
 
 
 def _entries(
-    solver: Solver, halves: Callable[[int], Folds], grid: Grid, q: int, sizes: Array, pairs: range
+    solver: Solver,
+    halves: Callable[[int], Folds],
+    grid: Grid,
+    q: int,
+    most: int,
+    sizes: Array,
+    groups: Array,
+    pairs: range,
 ) -> tuple[Array, int]:
-    """Where on the grid each half-sample selects each term (K for never), and the failures.
+    """Where on the grid each half-sample selects each candidate (K for never), and the failures.
 
-    `sizes` are the columns', and 0 for those that are not penalised.
+    `sizes` are the columns'. `groups` holds each term's candidate, or -1 if it is not penalised.
     """
-    fits = _until(solver, np.vstack([halves(pair).training(range(2)) for pair in pairs]), grid, q)
-    paths = np.abs(fits.coefficients * sizes)[..., sizes > 0]
+    fits = _until(
+        solver, np.vstack([halves(pair).training(range(2)) for pair in pairs]), grid, most
+    )
+    order = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
+    firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    paths = np.maximum.reduceat(np.abs(fits.coefficients * sizes)[..., order], firsts, axis=-1)
     entries = np.where(paths.any(axis=1), (paths > 0).argmax(axis=1), len(grid))
     for path, entry in zip(paths, entries, strict=True):
         # Not every path stops at q terms. Within one step, the larger term entered first.

@@ -99,7 +99,10 @@ class ProximalSolver(ExactSolver):
         """The loss, with a curvature and a score variance near 1; a first δ; and the penalty."""
         model, design, p = self.model, self.design, len(self.model.terms)
         loss = Objective.of(model.altered(penalty=None), Point(0.0, self.eta))
-        start = np.zeros(p) if design else model.source.init
+        start = np.zeros(p) if model.table.design is not None else model.source.init
+        if family := model.family.vector:
+            columns = model.column_design
+            loss = loss.moved(family.start(columns, model.response), family.centring(columns))
         if design and model.family.linear and design.intercept and not model.factors[0]:
             level = design.shares @ (model.family.linear.start(model.response) - design.offset)
             loss = loss.moved(level * np.eye(p)[0], design.unstandardised(np.eye(p)).T)
@@ -135,7 +138,7 @@ class _Path:
 
         def solve_at(point: Point, last: Solutions | None) -> Solutions:
             # A user's loss may have several minima, and the one meant is that near the full fit.
-            near = last if last and exact.design else exact.full_fit(point)
+            near = last if last and model.table.design is not None else exact.full_fit(point)
             starts = np.broadcast_to(near.coefficients[:, 0], (len(weights), len(loss.centre)))
             return exact.at(point).minimise(weights, starts, model.family.can_diverge)
 

@@ -136,6 +136,9 @@ def _piloted(model: Model, point: Point) -> FullFit | None:
 def _rough_objective(model: Model, point: Point) -> Objective:
     """Start near the answer, in coordinates that do not depend on the columns' units."""
     objective, p = Objective.of(model, point), len(model.terms)
+    if family := model.family.vector:
+        start = family.start(model.column_design, model.response)
+        return objective.moved(start, np.linalg.inv(np.linalg.qr(objective.losses.basis, "r")))
     if (predictors := model.predictors) is None:
         objective = objective.moved(_descended(objective, model.source.init))
         derivatives = Derivatives(objective)

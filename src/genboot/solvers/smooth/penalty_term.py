@@ -38,7 +38,7 @@ class PenaltyTerm:
 
     @classmethod
     def of(cls, model: Model) -> "PenaltyTerm":
-        penalty, design, scales = model.penalty, model.predictors, (model.factors > 0) * 1.0
+        penalty, design, scales = model.penalty, model.term_design, (model.factors > 0) * 1.0
         assert penalty is not None
         digest = traced("penalty", "It is called with theta alone.", penalty.value, scales).digest
         if not penalty.smooth:

@@ -6,17 +6,20 @@ whose risk grows as fast as its event's, which is the same as stratifying by tha
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.rank import centred_within, independent_columns, tempered_weights
+from genboot.families.limiting import Limiting
 from genboot.model.model import Model
 from genboot.solvers.exact import Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.weights import Grid
 
 _UNMOVED = 1e-6  # of the row that moves most
+_FAR = 100.0  # log odds at which a chance no longer counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Limit:
     @classmethod
     def of(cls, model: Model, direction: Array) -> "Limit | None":
         """None where no term would be left, or the loss has no known limit."""
+        if model.family.vector and model.penalty is None:
+            return cls._of_vector(model, direction)
         baseline = model.family.has_baseline
         if model.predictors is None or (model.penalty is not None and not baseline):
             return None
@@ -75,6 +80,31 @@ class Limit:
         rows = np.flatnonzero(np.abs(moves).max(axis=1) > _UNMOVED)
         embedding = np.eye(len(kept))[:, kept]
         return cls(reduced.with_terms(kept), embedding, drift, flat, rows, moves[rows])
+
+    @classmethod
+    def _of_vector(cls, model: Model, direction: Array) -> "Limit | None":
+        """A row can reach its limit in one of its contrasts and still count in the others."""
+        family: Any = model.family
+        if isinstance(family, Limiting):
+            return None
+        contrasts, rows = family.contrasts(model.design(), model.response)
+        contrasts, rows = contrasts[model.weights[rows] > 0], rows[model.weights[rows] > 0]
+        weights = tempered_weights(contrasts, model.weights[rows])
+        rates = contrasts @ direction * np.sqrt(weights / weights.max())
+        left = np.abs(rates) <= _UNMOVED * np.abs(rates).max()
+        kept = independent_columns(contrasts, weights * left) if left.any() else left[:1]
+        if kept.all() or not kept[: len(kept) - family.n_bounded].any():
+            return None
+        flat = _null_basis(contrasts * np.sqrt(weights * left)[:, None], kept, kept | True)
+        flat /= np.abs(contrasts @ flat).max(axis=0)
+        drift = flat @ (direction[~kept] / np.diag(flat[~kept]))
+        moves = contrasts[~left] @ drift
+        if moves.min() <= 0:
+            return None
+        family = Limiting(family, kept, drift * _FAR / moves.min())
+        reduced = model.altered(family=family, factors=model.factors[kept])
+        moved = rows[~left], contrasts[~left] @ flat
+        return cls(reduced, np.eye(len(kept))[:, kept], drift / moves.max(), flat, *moved)
 
     def fit(self, reduced: Fit) -> Fit:
         """The whole model's."""

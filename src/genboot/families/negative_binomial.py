@@ -1,0 +1,151 @@
+"""Counts that vary more than Poisson counts do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.design.design import Design
+from genboot.families.base import refuse_values
+from genboot.families.glm import Poisson
+from genboot.families.vector import VectorFamily
+
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+_STEPS = 6
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(VectorFamily):
+    """The log link, with variance `μ + α μ²` and α by maximum likelihood (Lawless 1987).
+
+    At α = 0 it is the Poisson model. Below 0 the loss goes on as a parabola, so its minimum is
+    negative just where the estimate is 0, and the solver then takes the Poisson fit.
+    """
+
+    name = "negbin"
+    own_terms = ("alpha",)
+    n_bounded = 1
+    at_bound = Poisson()
+    row_cost = 3.5e-9
+
+    def check_response(self, y: Array, name: str) -> None:
+        refuse_values(y < 0, y, name, "A negative binomial response cannot be negative")
+
+    def outcomes(self, y: Array) -> list[Array]:
+        return [y > 0]
+
+    def total(self, linear: Any, own: Any, y: Any, loaded: Any) -> Any:
+        return (loaded * _differentiable_losses()(linear[:, 0], own, y)).sum(axis=-1)
+
+    def deviances(self, linear: Array, own: Array, y: Array) -> Array:
+        """From a perfect Poisson fit, so that they compare with that family's."""
+        return 2 * _losses(linear[..., 0, :].clip(-300, 300), own, y)
+
+    def null_fit(self, design: Design, y: Array) -> tuple[Array, Array]:
+        offset = np.zeros(len(y)) + design.offset
+        exposure = np.exp(offset - offset.max())
+        rate = (design.shares @ y) / (design.shares @ exposure)
+        excess = design.shares @ ((y - rate * exposure) ** 2 - y)
+        alpha = np.clip(excess / (design.shares @ (rate * exposure) ** 2), 0, 1)
+        return np.array([np.log(rate) - offset.max()]), np.array([alpha])
+
+    def contrasts(self, matrix: Array, y: Array) -> tuple[Array, Array]:
+        rows, alpha = np.pad(-matrix, [(0, 0), (0, 1)]), np.eye(matrix.shape[1] + 1)[-1]
+        return np.vstack([rows, alpha]), np.append(np.arange(len(y)), y.argmax())
+
+    def mean(self, linear: Array) -> Array:
+        return np.exp(linear)
+
+    mean_slope = mean
+
+
+def _losses(linear: Any, signed: Any, y: Any) -> Any:
+    """The negative log-likelihood in its saddle-point form (Loader 2000).
+
+    The usual gamma functions cancel at large counts and at small α, and these terms do not.
+    """
+    xp = linear.__array_namespace__()
+    alpha, below, mean, spread, residual, ratio = _parts(linear, signed, y)
+    excess = xp.where(y > 0, y / xp.where(y > 0, mean, 1) - 1, 0) / spread
+    deviance = y * xp.log1p(excess) - residual * _log_ratio(alpha * residual, ratio)
+    gammas = xp.log(spread) / 2 + _stirling_error(alpha) - _stirling_error(alpha / spread)
+    return deviance + gammas + below * (y - (y - mean) ** 2 + below * _curvature(mean, y)) / 2
+
+
+def _slopes(linear: Any, signed: Any, y: Any) -> tuple[Any, Any]:
+    """The derivatives of `_losses` in the linear predictor and in α."""
+    alpha, below, mean, spread, residual, ratio = _parts(linear, signed, y)
+    gammas = (y / 2 - _stirling_slope(alpha / spread) / spread) / spread + _stirling_slope(alpha)
+    by_alpha = gammas - residual**2 * _log_remainder(alpha * residual, ratio)
+    by_linear = below * mean * (y - mean + below * mean / 2) - residual
+    return by_linear, by_alpha + below * _curvature(mean, y)
+
+
+@cache
+def _differentiable_losses() -> Any:
+    """JAX's own derivatives of these formulas take several times as long to compile and to run."""
+    import jax
+
+    def with_slopes(primals: Any, tangents: Any) -> Any:
+        by_linear, by_alpha = _slopes(*primals)
+        return losses(*primals), by_linear * tangents[0] + by_alpha * tangents[1]
+
+    losses = jax.custom_jvp(_losses)
+    losses.defjvp(with_slopes)
+    return losses
+
+
+def _parts(linear: Any, signed: Any, y: Any) -> tuple[Any, ...]:
+    """α above and below 0, μ, `1 + α y`, and then `y − μ` and `1 + α y`, each over `1 + α μ`."""
+    xp = linear.__array_namespace__()
+    alpha, below = xp.where(signed > 0, signed, 0), xp.where(signed > 0, 0, signed)
+    mean, spread = xp.exp(linear), 1 + alpha * y
+    shrink = 1 / (1 + alpha * mean)
+    return alpha, below, mean, spread, (y - mean) * shrink, spread * shrink
+
+
+def _curvature(mean: Any, y: Any) -> Any:
+    """Of the parabola. The second term keeps it bounded for a response between 0 and 1."""
+    return (mean**2 + y * (1 - y) * (y < 1)) / 2
+
+
+def _log_remainder(x: Any, one_plus: Any) -> Any:
+    """`(x − log(1 + x)) / x²`. Near 0 it is a series in `x / (2 + x)`, which keeps its digits."""
+    xp, n_terms = x.__array_namespace__(), 7 if x.dtype == float else 3
+    small = xp.abs(x) < 0.2
+    inverse = 1 / xp.where(small, 2 + x, x)
+    series = _polynomial([2 / (2 * j + 3) for j in range(n_terms)], (x * inverse) ** 2)
+    return inverse * xp.where(small, 1 - x * inverse**2 * series, 1 - xp.log(one_plus) * inverse)
+
+
+def _log_ratio(x: Any, one_plus: Any) -> Any:
+    """`log(1 + x) / x`."""
+    xp, tiny = x.__array_namespace__(), abs(x) < 1e-30
+    return xp.where(tiny, 1, xp.where(x < -0.5, xp.log(one_plus), xp.log1p(x)) / (x + tiny))
+
+
+def _stirling_error(u: Any) -> Any:
+    """`log Γ(z)` less Stirling's formula, at `z = 1/u`. The series is taken some steps past z."""
+    grown = 1 + _STEPS * u
+    series = u / grown * _polynomial(_STIRLING, (u / grown) ** 2)
+    shift = _log_ratio(_STEPS * u, grown) * (grown - u / 2)
+    product = prod(1 + j * u for j in range(1, _STEPS))
+    return series + _STEPS * (shift - 1) - u.__array_namespace__().log(product)
+
+
+def _stirling_slope(u: Any) -> Any:
+    """The derivative of `_stirling_error`."""
+    steps = _STEPS if u.dtype == float else 3
+    shrink = 1 / (1 + steps * u)
+    terms = [(2 * j + 1) * term for j, term in enumerate(_STIRLING)]
+    series = shrink * (shrink * _polynomial(terms, (u * shrink) ** 2) - steps / 2)
+    fractions = sum(j / (1 + j * u) for j in range(1, steps))
+    return series + steps**2 * _log_remainder(steps * u, 1 + steps * u) - fractions
+
+
+def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
+    return reduce(lambda total, coefficient: total * x + coefficient, coefficients[::-1])

@@ -69,18 +69,23 @@ def _losses(linear: Any, signed: Any, y: Any) -> Any:
     The usual gamma functions cancel at large counts and at small α, and these terms do not.
     """
     xp = linear.__array_namespace__()
-    alpha, below, mean, spread, residual, ratio = _parts(linear, signed, y)
-    excess = xp.where(y > 0, y / xp.where(y > 0, mean, 1) - 1, 0) / spread
-    deviance = y * xp.log1p(excess) - residual * _log_ratio(alpha * residual, ratio)
-    gammas = xp.log(spread) / 2 + _stirling_error(alpha) - _stirling_error(alpha / spread)
+    alpha, below, mean, spread, shrink = _parts(linear, signed, y)
+    residual = (y - mean) * shrink
+    excess = xp.where(y > 0, (y - mean) / (xp.where(y > 0, mean, 1) * spread), 0)
+    deviance = y * xp.log1p(excess) - residual * _log_ratio(alpha * residual, spread * shrink)
+    errors = _stirling_error(xp.concat([alpha, alpha / spread], axis=-1))
+    gammas = xp.log(spread) / 2 + errors[..., :1] - errors[..., 1:]
     return deviance + gammas + below * (y - (y - mean) ** 2 + below * _curvature(mean, y)) / 2
 
 
 def _slopes(linear: Any, signed: Any, y: Any) -> tuple[Any, Any]:
     """The derivatives of `_losses` in the linear predictor and in α."""
-    alpha, below, mean, spread, residual, ratio = _parts(linear, signed, y)
-    gammas = (y / 2 - _stirling_slope(alpha / spread) / spread) / spread + _stirling_slope(alpha)
-    by_alpha = gammas - residual**2 * _log_remainder(alpha * residual, ratio)
+    xp = linear.__array_namespace__()
+    alpha, below, mean, spread, shrink = _parts(linear, signed, y)
+    residual, inverse = (y - mean) * shrink, 1 / spread
+    errors = _stirling_slope(xp.concat([alpha, alpha * inverse], axis=-1))
+    gammas = errors[..., :1] + (y / 2 - errors[..., 1:] * inverse) * inverse
+    by_alpha = gammas - residual**2 * _log_remainder(alpha * residual, spread * shrink)
     by_linear = below * mean * (y - mean + below * mean / 2) - residual
     return by_linear, by_alpha + below * _curvature(mean, y)
 
@@ -90,22 +95,30 @@ def _differentiable_losses() -> Any:
     """JAX's own derivatives of these formulas take several times as long to compile and to run."""
     import jax
 
-    def with_slopes(primals: Any, tangents: Any) -> Any:
-        by_linear, by_alpha = _slopes(*primals)
-        return losses(*primals), by_linear * tangents[0] + by_alpha * tangents[1]
+    losses, slopes = jax.custom_jvp(_losses), jax.custom_jvp(_slopes)
 
-    losses = jax.custom_jvp(_losses)
-    losses.defjvp(with_slopes)
+    @losses.defjvp
+    def first(point: Any, moves: Any) -> Any:
+        by_linear, by_alpha = slopes(*point)
+        return losses(*point), by_linear * moves[0] + by_alpha * moves[1]
+
+    @slopes.defjvp
+    def second(point: Any, moves: Any) -> Any:
+        linear, alpha, y = point
+        found, (across, last) = jax.jvp(lambda at: _slopes(linear, at, y), (alpha,), (alpha**0,))
+        _, below, mean, spread, shrink = _parts(*point)
+        twice = mean * (spread * shrink**2 + below * (y - 2 * mean + below * mean))
+        return found, (twice * moves[0] + across * moves[1], across * moves[0] + last * moves[1])
+
     return losses
 
 
 def _parts(linear: Any, signed: Any, y: Any) -> tuple[Any, ...]:
-    """α above and below 0, μ, `1 + α y`, and then `y − μ` and `1 + α y`, each over `1 + α μ`."""
+    """α above 0, α below 0, μ, `1 + α y` and `1 / (1 + α μ)`."""
     xp = linear.__array_namespace__()
     alpha, below = xp.where(signed > 0, signed, 0), xp.where(signed > 0, 0, signed)
-    mean, spread = xp.exp(linear), 1 + alpha * y
-    shrink = 1 / (1 + alpha * mean)
-    return alpha, below, mean, spread, (y - mean) * shrink, spread * shrink
+    mean = xp.exp(linear)
+    return alpha, below, mean, 1 + alpha * y, 1 / (1 + alpha * mean)
 
 
 def _curvature(mean: Any, y: Any) -> Any:
@@ -138,12 +151,13 @@ def _stirling_error(u: Any) -> Any:
 
 
 def _stirling_slope(u: Any) -> Any:
-    """The derivative of `_stirling_error`."""
+    """The derivative of `_stirling_error`. Each division is a kernel for XLA to compile."""
     steps = _STEPS if u.dtype == float else 3
     shrink = 1 / (1 + steps * u)
     terms = [(2 * j + 1) * term for j, term in enumerate(_STIRLING)]
     series = shrink * (shrink * _polynomial(terms, (u * shrink) ** 2) - steps / 2)
-    fractions = sum(j / (1 + j * u) for j in range(1, steps))
+    product = prod(np.polynomial.Polynomial([1, j]) for j in range(1, steps))
+    fractions = _polynomial(product.deriv().coef.tolist(), u) / _polynomial(product.coef.tolist(), u)
     return series + steps**2 * _log_remainder(steps * u, 1 + steps * u) - fractions
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 # ruff: noqa: F401
 if TYPE_CHECKING:
     from genboot.errors import GenbootError, GenbootWarning
-    from genboot.families import Cox, Huber, Quantile
+    from genboot.families import Cox, Huber, Quantile, Tweedie
     from genboot.generator.audit import Audit
     from genboot.generator.generator import Generator
     from genboot.model.model import Model
-    from genboot.penalties import ElasticNet, Penalty, Roughness
+    from genboot.penalties import ElasticNet, GroupLasso, Penalty, Roughness
     from genboot.procedures.bootstrap.result import BootstrapResult
     from genboot.procedures.bootstrap.run import bootstrap
     from genboot.procedures.cross_validation.nested import nested_cross_validate
@@ -41,6 +41,7 @@ _HOMES = {
     "GenbootError": "errors",
     "GenbootWarning": "errors",
     "Generator": "generator.generator",
+    "GroupLasso": "penalties",
     "Huber": "families",
     "Model": "model.model",
     "MovingBlock": "weights.schemes",
@@ -52,6 +53,7 @@ _HOMES = {
     "Roughness": "penalties",
     "Statistic": "procedures.quantity",
     "WildResult": "procedures.testing.result",
+    "Tweedie": "families",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation.run",
     "load": "procedures.loading",

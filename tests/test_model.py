@@ -84,7 +84,7 @@ def test_two_valued_responses_name_their_event(values, event):
         ("y**2 ~ x", {}, {}, r"Wrap any arithmetic in I"),
         ("-y ~ x", {}, {}, r"Wrap any arithmetic in I"),
         ("y ~ x", {}, {"offset": pd.Series(range(60), range(59, -1, -1))}, "another order"),
-        ("y ~ x | g", {}, {}, "one response"),
+        ("y ~ x ~ g", {}, {}, "one response"),
         ("x", {}, {}, "formula looks like"),
         ("y ~ x", {"y": [np.nan, 1] * 30, "x": [1, np.nan] * 30}, {}, "no rows"),
     ],

@@ -115,7 +115,7 @@ class DataOptions:
         from genboot.cli.reading.files import read_table
         from genboot.cli.reading.layout import Dialect
         from genboot.cli.reading.uses import Uses
-        from genboot.model.formula.parsing import group_named, parse
+        from genboot.model.formula.parsing import groups_named, parse
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
         extras = {role: getattr(self, role) for role in roles}
@@ -137,13 +137,14 @@ class DataOptions:
             self.resample_within,
             getattr(family, "strata", None),
             folds,
-            group_named(self.formula),
+            *groups_named(self.formula),
         )
         amounts = self.offset, self.case_weights, self.frequencies
         uses = Uses(self.formula, list(filter(None, groups)), list(filter(None, amounts)))
         frame = read_table(self.file, uses, dialect)
         formula = self.formula
-        if folds and folds in parse(formula, list(frame.columns)).implied:
+        parsed = folds and parse(formula, list(frame.columns))
+        if parsed and folds in parsed.implied and not parsed.absorbed:
             formula += f" - `{folds}`"  # The model does not know which column holds the folds.
         return gb.Model(formula, frame, family, **extras, **keywords)
 

@@ -11,6 +11,7 @@ from genboot.design.rank import centred_within, independent_columns, tempered_we
 from genboot.errors import GenbootError, listed
 from genboot.families import Family
 from genboot.limits import require_room
+from genboot.model.absorbed import why_dropped, within_columns
 from genboot.model.source import NewRows, Source, Table
 from genboot.penalties import Penalty, checked_lambdas
 
@@ -87,7 +88,11 @@ def terms_kept(table: Table, weights: Array, factors: Array, baselines: Array | 
         raw, tempered = None, tempered_weights(design, weights)
         if baselines is not None:
             raw, design = design, centred_within(design, baselines, tempered)
+        elif table.absorbed:
+            raw, design = design, within_columns(table, design, tempered)
         kept[free] = independent_columns(design, tempered, distances, raw)
+    if not kept.any() and table.absorbed and table.terms:
+        raise GenbootError(f"No term is left to estimate. {why_dropped(table, weights, kept)}")
     if not kept.any():
         raise GenbootError(
             "The model has no terms to estimate: no column varies. Add one that does."

@@ -11,12 +11,13 @@ from genboot.design.design import Design
 from genboot.errors import GenbootError, listed, warn
 from genboot.families import Family, as_family
 from genboot.families.random_intercept import RandomIntercept
-from genboot.model import checks
+from genboot.model import absorbed, checks
 from genboot.model.columns import as_frame, numbers_or_missing, require_columns
 from genboot.model.extras import LABELS, crossed_codes, label_codes, read_extra, sampling_units
 from genboot.model.fingerprint import digest
 from genboot.model.given_weights import counted_once
 from genboot.model.groups import Groups
+from genboot.model.instruments import FirstStage, first_stage
 from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix
 from genboot.model.trials import as_trials
 from genboot.penalties import Penalty, as_penalty
@@ -56,6 +57,8 @@ class Model:
         event: Which value of a two-valued response counts as the event.
         n_missing: How many rows were left out for missing values.
         dropped: The terms left out as collinear.
+        absorbed: The codes (n,) of each factor after the formula's `|`.
+        instruments: (n, l) the exogenous terms and then the other instruments, or None.
     """
 
     family: Family
@@ -71,6 +74,9 @@ class Model:
     event: str | None
     n_missing: int
     dropped: tuple[str, ...]
+    absorbed: tuple[Array, ...]
+    instruments: Array | None
+    first_stage: FirstStage | None
     baselines: Array | None  # each row's stratum, in a family that has a baseline
     groups: Groups | None  # of a random intercept
     trials: bool  # whether binomial counts were split into their trials
@@ -161,7 +167,7 @@ class Model:
     @property
     def predictors(self) -> Design | None:
         """The linear predictor, if the terms are just its coefficients."""
-        if self._design is None or self.family.n_scales:
+        if self._design is None or self.family.n_scales or self.absorbed:
             return None
         offset = 0.0 if self.offset is None else self.offset
         return Design(self._design, self.weights, self.intercept, offset, self.baselines)
@@ -184,6 +190,7 @@ class Model:
 
     def new_rows(self, new_data: Any, offset: Any = None) -> NewRows:
         """The design of new data, and their offset: `offset`, or from the model's own columns."""
+        absorbed.refuse_prediction(self.table)
         new = self._encoded(new_data, offset is None)
         if offset is None and not isinstance(offset := self._options["offset"], str | None):
             raise GenbootError("The model's offset was an array, so pass offset= for the new rows.")
@@ -234,10 +241,11 @@ class Model:
 
     def thinned(self, rows: Array) -> "Model":
         """These rows alone, with no sampling design: enough for a rough fit."""
-        names = ("rows", "response", "offset", "weights", "baselines", "_design")
+        names = ("rows", "response", "offset", "weights", "baselines", "instruments", "_design")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
         thin = {name: value[rows] for name, value in arrays.items()}
-        return self.altered(**thin, units=Units.build(len(thin["rows"])))
+        codes = tuple(factor[rows] for factor in self.absorbed)
+        return self.altered(**thin, absorbed=codes, units=Units.build(len(thin["rows"])))
 
     def row_weights(self, weights: Any) -> Array:
         """Check weights (..., n) given for the rows kept, or for all the rows of the data."""
@@ -283,6 +291,7 @@ class Model:
             facts["Clusters"] = f"{self.units.count:,}"
         if self.units.stratified:
             facts["Strata"] = f"{len(self.units.sizes):,}"
+        facts |= absorbed.facts(self.table) | (self.first_stage.facts() if self.first_stage else {})
         if self.dropped:
             facts["Dropped as collinear"] = ", ".join(self.dropped)
         return facts
@@ -324,6 +333,7 @@ class Model:
             extras.setdefault("cluster", extras["group"])
         table = source.table(rows, not family.has_baseline, penalty is not None)
         checks.check_formula(family, source, table, "offset" in extras)
+        absorbed.check_model(table, family, penalty is not None, "group" in extras)
         rows, table, extras, trials = as_trials(family, source, rows, table, extras)
         offsets = [np.array(o) for o in (extras.get("offset"), table.offset) if o is not None]
         weights = np.ones(len(rows))
@@ -339,7 +349,10 @@ class Model:
         if penalty is not None:
             penalty = penalty.for_formula(table.formula)
             factors = penalty.factors_for(table.terms, table.intercept)
-        kept = checks.terms_kept(table, weights, factors, baselines)
+        informative = absorbed.informative_weights(table, family, response, weights)
+        kept = checks.terms_kept(table, informative, factors, baselines)
+        units = sampling_units(len(rows), extras)
+        instruments, strength = first_stage(table, kept, weights, units)
         penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())
         design, factors, groups = table.design, factors[kept], None
         if "group" in extras:
@@ -362,12 +375,15 @@ class Model:
             response=response,
             offset=np.sum(offsets, axis=0) if offsets else None,
             weights=weights,
-            units=sampling_units(len(rows), extras),
+            units=units,
             factors=factors,
             groups=groups,
             event=event,
             n_missing=n_missing,
             dropped=tuple(np.array(table.terms)[~kept].tolist()),
+            absorbed=tuple(table.absorbed.values()),
+            instruments=instruments,
+            first_stage=strength,
             baselines=baselines,
             trials=trials,
             source=source,
@@ -377,11 +393,11 @@ class Model:
             _kept=np.flatnonzero(kept),
             _design=design,
         )
-        for value in vars(self).values():
+        for value in (*vars(self).values(), *self.absorbed):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
         if self.dropped:
-            warn(f"Dropped {listed(self.dropped)}: collinear with the terms before.")
+            warn(absorbed.why_dropped(table, informative, kept))
 
 
 def _roles(options: dict[str, Any]) -> dict[str, Any]:

@@ -59,6 +59,9 @@ class Table:
         strata: The labels in a formula's `strata()`.
         distances: (p,) the `distance_from_origin` of what each column was computed from.
         formula: How a formula groups the columns.
+        absorbed: The codes (n,) of each factor after a formula's `|`, by its name.
+        instruments: The instruments that are not among the terms, as a table of their own.
+        n_endogenous: How many of the last columns they stand in for.
     """
 
     terms: list[str]
@@ -71,6 +74,9 @@ class Table:
     strata: Sequence[pd.Series] = ()
     distances: Array | None = None
     formula: Sequence[FormulaTerm] = ()
+    absorbed: dict[str, Array] = field(default_factory=dict)
+    instruments: "Table | None" = None
+    n_endogenous: int = 0
 
 
 class Source:

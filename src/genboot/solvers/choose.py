@@ -9,6 +9,8 @@ from genboot.solvers.exact import ExactSolver
 
 # From the cheapest. Each is imported only when those before it do not support the model.
 _SOLVERS = (
+    ("within.least_squares", "LeastSquaresSolver"),
+    ("within.poisson", "AbsorbedPoissonSolver"),
     ("quantile", "QuantileSolver"),
     ("penalised", "PenalisedSolver"),
     ("penalised_quantile", "PenalisedQuantileSolver"),

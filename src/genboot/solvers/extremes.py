@@ -30,6 +30,7 @@ class ExtremeRows:
             # A large count has a large curvature too.
             counts = model.family.can_diverge and model.family.linear is not None
             parts = [model.design(), *[np.sqrt(np.abs(model.response))[:, None]] * counts]
+            parts += [] if model.instruments is None else [model.instruments]
         found = [extreme_rows(part) for part in parts]
         self.model, self.rows = model, np.unique(np.concatenate([rows for rows, _ in found]))
         sizes = [np.zeros((len(self.rows), part.shape[1])) for part in parts]

@@ -36,8 +36,15 @@ def fragile_directions(
         return np.eye(p)
     if broadly_supported(rows, units, 4 / kept_share):
         return np.zeros((p, 0))
+    return lost_directions(information, p, units, kept_share)
+
+
+def lost_directions(
+    information: Callable[[Array], Array], p: int, units: Units, kept_share: float
+) -> Array:
+    """As `fragile_directions`, with no shortcut."""
     rng, lost = np.random.default_rng(0), np.zeros((p, p))
-    step = int(np.clip(2**22 // max(len(rows), p * p), 1, _TRIALS))
+    step = int(np.clip(2**22 // max(len(units.labels), p * p), 1, _TRIALS))
     for _ in range(0, _TRIALS, step):
         kept = np.zeros((step, units.count))
         for trial in kept:

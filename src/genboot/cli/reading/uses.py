@@ -31,7 +31,7 @@ class Uses:
         """The columns that are more than labels. A label only tells groups of rows apart."""
         rest = _FACTOR_CALL.sub(lambda call: f"{call[1]}(_" if call[1] else call[0], self.formula)
         ungrouped = [name for name in header if name not in self.groups]
-        return {*columns_named(rest, ungrouped), *self.amounts}
+        return {*columns_named(rest, ungrouped, absorbed=False), *self.amounts}
 
     def responses(self) -> list[str]:
         """The columns on the formula's left, unless it compares them with text."""

@@ -1,8 +1,9 @@
 """A formula's parts: its response, terms, offsets and strata. formulaic expands the terms."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from formulaic import Formula, SimpleFormula
@@ -10,8 +11,14 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
 
-from genboot.errors import GenbootError
+from genboot.errors import GenbootError, silenced, warn
 from genboot.model.formula.expression import Expression
+from genboot.model.formula.parts import (
+    variable_of,
+    without_absorbed,
+    without_group,
+    without_stages,
+)
 
 # formulaic sees each variable as a key, so that no column's name can be taken for its symbols.
 _KEY = re.compile("\ue000[0-9]+\ue001")
@@ -25,10 +32,14 @@ class ParsedFormula:
 
     Attributes:
         form: "cbind" or "Surv" if the response is written so, else None.
-        terms: In order of degree, with keys for their variables.
+        terms: In order of degree, with keys for their variables. Any endogenous ones come last.
         variables: Those of the terms, by key.
         implied: The columns that only `.` brought in.
         group: The column in `(1 | group)`.
+        absorbed: The factors after `|`, by name, each with the variables that it crosses.
+        endogenous: The terms on the left in `[x ~ z]`.
+        instruments: Those on its right that are not terms themselves.
+        instrument_variables: Theirs, by key.
     """
 
     responses: list[Expression]
@@ -39,10 +50,19 @@ class ParsedFormula:
     strata: list[Expression]
     implied: set[str]
     group: str | None
+    absorbed: dict[str, list[Expression]]
+    endogenous: list[Any]
+    instruments: list[Any]
+    instrument_variables: dict[str, Expression]
 
     @property
     def expressions(self) -> list[Expression]:
-        return [*self.responses, *self.variables.values(), *self.offsets, *self.strata]
+        variables = (self.variables | self.instrument_variables).values()
+        return [*self.responses, *variables, *self.offsets, *self._groupings]
+
+    @property
+    def _groupings(self) -> list[Expression]:
+        return [*self.strata, *chain(*self.absorbed.values())]
 
     @property
     def columns(self) -> list[str]:
@@ -51,12 +71,12 @@ class ParsedFormula:
     @property
     def labels(self) -> set[str]:
         """The columns that are taken as levels."""
-        strata = (part.name for part in self.strata if part.columns == [part.name])
-        return set(strata).union(*(part.labels for part in self.expressions))
+        plain = _plain_columns(self._groupings)
+        return set(plain).union(*(part.labels for part in self.expressions))
 
     def named(self, text: object) -> str:
         """With the variables' names in place of their keys."""
-        return _named(text, self.variables)
+        return _named(text, self.variables | self.instrument_variables)
 
 
 def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()) -> ParsedFormula:
@@ -71,32 +91,23 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
         variables.setdefault(key, variable)
         return key
 
-    words, (tokens, group) = [], _without_group(_tokens(formula))
-    for token in tokens:
-        if token.kind is token.Kind.NAME:
-            words.append(f"`{key_of(Expression.column(token.token))}`")
-        elif token.kind is token.Kind.PYTHON:
-            words.append(f"`{key_of(Expression.parsed(token.token, known), False)}`")
-        else:
-            words.append("%in%" if token.token == "in" else token.token)
-    text, written = " ".join(words), set(variables)
+    def word_of(token: Any) -> str:
+        if token.kind in (token.Kind.NAME, token.Kind.PYTHON):
+            return f"`{key_of(variable_of(token, known), token.kind is token.Kind.NAME)}`"
+        return "%in%" if token.token == "in" else token.token
+
+    tokens, absorbed = without_absorbed(_tokens(formula), known)
+    tokens, group = without_group(tokens)
+    text, *stages = (" ".join(map(word_of, part)) for part in without_stages(tokens))
+    written = set(variables)
     left = _response_keys(formula, text)
     with_role = left + [k for k, v in variables.items() if v.function in ("offset", "strata")]
-    taken = {*reserved, group}.union(*(variables[key].columns for key in with_role))
-    rest = [name for name in available if name not in taken] if "." in words else []
+    with_role += _KEY.findall("".join(stages))
+    others = chain((variables[key] for key in with_role), *absorbed.values())
+    taken = {*reserved, group}.union(*(variable.columns for variable in others))
+    rest = [name for name in available if name not in taken] if "." in text.split() else []
     context = {"__formulaic_variables_available__": [key_of(Expression.column(n)) for n in rest]}
-    try:
-        right: Any = Formula(text, _context=context, _ordering="none").rhs
-    except (FormulaicError, AttributeError, ValueError) as error:
-        reason = _named(error, variables).split("\n\n")[0].rstrip(".")
-        raise GenbootError(
-            f"The formula fails on {formula!r}: {reason}. Put any name with spaces or symbols in "
-            "backticks, and any arithmetic in I()."
-        ) from error
-    if not isinstance(right, SimpleFormula):
-        raise GenbootError(f"{formula!r} must have one response, one '~' and no '|'. Correct it.")
-    tree = DefaultFormulaParser().get_ast(text)
-    _refuse_idle_operators(tree, context, variables)
+    right = _expanded(formula, text, context, variables)
 
     terms, roles = [], dict[str, list[Expression]](offset=[], strata=[])
     for term in right:
@@ -110,62 +121,111 @@ def parse(formula: str, available: Sequence[str], reserved: Collection[str] = ()
             roles[str(special[0].function)] += special[0].arguments()
         else:
             terms.append(term)
-    used = {f.expr: variables[f.expr] for t in terms for f in t.factors if f.expr in variables}
+    endogenous, instruments = list[Any](), list[Any]()
+    if any(stages):
+        sides = (_expanded(formula, f"y ~ {side}", context, variables) for side in stages)
+        endogenous, instruments = ([t for t in SimpleFormula(list(s)) if t.degree] for s in sides)
+        _check_stages(terms, endogenous, instruments, left, variables)
+    instruments = [term for term in instruments if term not in terms]
+    terms = [*SimpleFormula(terms), *endogenous]
+    used = _variables_of(terms, variables)
     responses = [variables[key] for key in left]
     form = responses[0].function if len(left) == 1 and responses[0].function in _RESPONSES else None
     return ParsedFormula(
         responses[0].arguments(_RESPONSES[form]) if form else responses,
         form,
-        SimpleFormula(terms),
+        SimpleFormula(terms, _ordering="none"),
         used,
         roles["offset"],
         roles["strata"],
         {variable.name for key, variable in used.items() if key not in written},
         group,
+        absorbed,
+        endogenous,
+        instruments,
+        _variables_of(instruments, variables),
     )
 
 
-def columns_named(formula: str, available: list[str]) -> list[str]:
-    """The columns that a formula needs from a table that has the `available` ones."""
-    columns = parse(formula, available).columns
+def _expanded(
+    formula: str, text: str, context: dict[str, Any], variables: dict[str, Expression]
+) -> SimpleFormula:
+    """The terms on the right of `text`, which is a part of the formula, written in keys."""
+    try:
+        right: Any = Formula(text, _context=context, _ordering="none").rhs
+    except (FormulaicError, AttributeError, ValueError) as error:
+        reason = _named(error, variables).split("\n\n")[0].rstrip(".")
+        raise GenbootError(
+            f"The formula fails on {formula!r}: {reason}. Put any name with spaces or symbols in "
+            "backticks, and any arithmetic in I()."
+        ) from error
+    if not isinstance(right, SimpleFormula):
+        raise GenbootError(f"{formula!r} must have one response and one '~'. Correct it.")
+    _refuse_idle_operators(DefaultFormulaParser().get_ast(text), context, variables)
+    return right
+
+
+def _variables_of(terms: Iterable[Any], variables: dict[str, Expression]) -> dict[str, Expression]:
+    return {f.expr: variables[f.expr] for t in terms for f in t.factors if f.expr in variables}
+
+
+def _check_stages(
+    exogenous: list[Any],
+    endogenous: list[Any],
+    instruments: list[Any],
+    responses: list[str],
+    variables: dict[str, Expression],
+) -> None:
+    """Refuse a term with two roles, and warn of one that should be endogenous too."""
+
+    def columns(term: Any) -> set[str]:
+        return set().union(*(v.columns for v in _variables_of([term], variables).values()))
+
+    if not endogenous:
+        raise GenbootError("The brackets have no endogenous term. Write y ~ w + [x ~ z].")
+    for key, variable in _variables_of([*endogenous, *instruments], variables).items():
+        if key in responses or variable.function in ("offset", "strata"):
+            raise GenbootError(f"{variable.name!r} cannot stand inside the brackets. Take it out.")
+    for term in endogenous:
+        name = _named(term, variables)
+        if term in exogenous or term in instruments:
+            role = "outside the brackets" if term in exogenous else "among its own instruments"
+            raise GenbootError(
+                f"{name!r} is endogenous, but also stands {role}. Take it out there."
+            )
+        for other in exogenous:
+            if columns(term) <= columns(other):
+                warn(
+                    f"{_named(other, variables)!r} is taken as exogenous, but is made from the "
+                    f"endogenous {name!r}. Unless that is meant, move it inside the brackets."
+                )
+
+
+def columns_named(formula: str, available: list[str], absorbed: bool = True) -> list[str]:
+    """The columns that a formula needs from a table that has the `available` ones.
+
+    Without `absorbed`, those that are only absorbed as they stand are left out.
+    """
+    with silenced():  # the model itself gives any warning
+        parsed = parse(formula, available)
+    if not absorbed:
+        made = [v for v in chain(*parsed.absorbed.values()) if v.columns != [v.name]]
+        parsed = replace(parsed, absorbed={"": made})
+    columns = parsed.columns
     # Before the table is known, `x.size` may be a column or a property of the column `x`.
     unsure = () if available else re.findall(r"([\w.]+?)\.[^\W\d]\w*(?!\w|\s*\()", formula)
     return [name for name in columns if name not in unsure]
 
 
-def group_named(formula: str) -> str | None:
-    """The column of the formula's random intercept, if it has one."""
-    return _without_group(_tokens(formula))[1]
+def groups_named(formula: str) -> list[str]:
+    """The columns that only tell groups apart: a random intercept's, and those absorbed."""
+    tokens, absorbed = without_absorbed(_tokens(formula), ())
+    group = without_group(tokens)[1]
+    return [*_plain_columns(chain(*absorbed.values())), *filter(None, [group])]
 
 
-def _without_group(tokens: list[Any]) -> tuple[list[Any], str | None]:
-    """Take `(1 | group)` out of a formula's tokens."""
-    words = [token.token for token in tokens]
-    bars = [
-        k
-        for k, word in enumerate(words)
-        if "|" in word and tokens[k].kind is tokens[k].Kind.OPERATOR
-    ]
-    depths = [words[:k].count("(") - words[:k].count(")") for k in bars]
-    if not any(depths):
-        return tokens, None
-    k = bars[0]
-    before, after = words[max(k - 3, 0) : k + 1], words[k + 2 : k + 4]
-    added = before in (["+", "(", "1", "|"], ["~", "(", "1", "|"]) and "~" in words[:k]
-    if (
-        depths != [1]
-        or not added
-        or after not in ([")"], [")", "+"], [")", "-"])
-        or tokens[k + 1].kind is not tokens[k].Kind.NAME
-    ):
-        raise GenbootError(
-            "The only random effect that genboot fits is one intercept, added as in "
-            "y ~ x + (1 | group), where group is a column. Random slopes, and crossed or nested "
-            "effects, are not supported. Keep one intercept, and pass any wider group as cluster=."
-        )
-    # Where it stands first, its 1 stays, so that the formula still has a term there.
-    kept = tokens[: k - 3] if before[0] == "+" else [*tokens[: k - 2], tokens[k - 1]]
-    return [*kept, *tokens[k + 3 :]], words[k + 1]
+def _plain_columns(parts: Iterable[Expression]) -> list[str]:
+    return [part.name for part in parts if part.columns == [part.name]]
 
 
 def bare_names(formula: str) -> list[str]:

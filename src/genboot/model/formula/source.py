@@ -16,6 +16,7 @@ from genboot.arrays import Array
 from genboot.design.rank import distance_from_origin
 from genboot.errors import GenbootError, listed, warn
 from genboot.model.columns import as_frame, checked_columns, require_columns
+from genboot.model.extras import crossed_codes
 from genboot.model.formula.encoding import (
     FormulaEncoder,
     as_factor,
@@ -84,6 +85,9 @@ class FormulaSource(Source):
         names = [[part.name for part in parts] for parts in (parsed.offsets, parsed.strata)]
         responses = [parsed.form, *(part.name for part in parsed.responses)]
         terms = [parsed.named(term) for term in parsed.terms]
+        if parsed.absorbed or parsed.endogenous:  # other models keep their fingerprints
+            stages = parsed.endogenous, parsed.instruments
+            names += [list(parsed.absorbed), *(list(map(parsed.named, side)) for side in stages)]
         return [responses, terms, names, *(self.columns[name] for name in sorted(self.columns))]
 
     def table(self, rows: Array, allow_intercept: bool, penalised: bool) -> Table:
@@ -92,11 +96,12 @@ class FormulaSource(Source):
             refuse_non_finite(value.undefined[rows, None], [part.name], self.frame.index[rows])
         values = {key: self._levelled(part, rows) for key, part in parsed.variables.items()}
         slopes = [term for term in parsed.terms if term.degree]
-        # A Cox model's baseline plays the intercept's part, so its factors still lose a level.
-        terms = parsed.terms if allow_intercept else SimpleFormula([*Formula("1"), *slopes])
+        # A baseline or absorbed effects play the intercept's part, so factors still lose a level.
+        allow_intercept = allow_intercept and not parsed.absorbed
+        terms = parsed.terms if allow_intercept else _in_order([*Formula("1"), *slopes])
         if not len(terms):
             raise GenbootError(f"{self.description!r} has no terms to estimate. Add one.")
-        self._refuse_large_expansion(values, len(rows), penalised)
+        self._refuse_large_expansion(parsed.terms, values, len(rows), penalised)
         logicals = set() if self.format_1 else logical_factors(terms, values)
         matrix, spec = design_matrix(terms, values, logicals, len(rows))
         skip = int(not allow_intercept)
@@ -121,7 +126,30 @@ class FormulaSource(Source):
             strata=[as_factor(taken(self._labels(part), rows)).values for part in parsed.strata],
             distances=self._distances(spec)[skip:],
             formula=[self._formula_term(part) for part in spec.structure[skip:]],
+            absorbed={name: self._codes(parts, rows) for name, parts in parsed.absorbed.items()},
+            instruments=self._instruments(terms, values, rows) if parsed.endogenous else None,
+            n_endogenous=sum(len(p.columns) for p in spec.structure if p.term in parsed.endogenous),
         )
+
+    def _codes(self, parts: list[Expression], rows: Array) -> Any:
+        labels = [as_factor(taken(self._labels(part), rows)).values for part in parts]
+        for part, column in zip(parts, labels, strict=True):
+            if column.ndim > 1:
+                raise GenbootError(f"{part.name!r} is not a factor. Move it before the '|'.")
+        return crossed_codes(labels)
+
+    def _instruments(self, terms: Any, values: dict[str, Any], rows: Array) -> Table:
+        """They are coded after the exogenous terms, so that a factor loses the right levels."""
+        parsed = self.parsed
+        own = {key: self._levelled(part, rows) for key, part in parsed.instrument_variables.items()}
+        exogenous, values = [t for t in terms if t not in parsed.endogenous], values | own
+        terms = _in_order([*exogenous, *parsed.instruments])
+        self._refuse_large_expansion(terms, values, len(rows), False)
+        matrix, spec = design_matrix(terms, values, logical_factors(terms, values), len(rows))
+        skip = sum(len(part.columns) for part in spec.structure[: len(exogenous)])
+        names, design = [parsed.named(name) for name in spec.column_names[skip:]], matrix[:, skip:]
+        refuse_non_finite(~np.isfinite(design), names, self.frame.index[rows])
+        return Table(names, np.ascontiguousarray(design))
 
     def _formula_term(self, part: Any) -> FormulaTerm:
         splines = []
@@ -186,15 +214,23 @@ class FormulaSource(Source):
             products += [prod(distance.get(name, 1) for name in read)] * len(part.columns)
         return np.array(products, float)
 
-    def _refuse_large_expansion(self, values: dict[str, Any], n_rows: int, penalised: bool) -> None:
+    def _refuse_large_expansion(
+        self, formula: Any, values: dict[str, Any], n_rows: int, penalised: bool
+    ) -> None:
         """Count columns from the levels, before any memory is spent on them."""
         widths = {
             key: max(1, len(v.levels or ()) - 1) if isinstance(v, Factor) else prod(v.shape[1:])
             for key, v in values.items()
         }
-        terms = {t: prod(widths.get(f.expr, 1) for f in t.factors) for t in self.parsed.terms}
+        terms = {t: prod(widths.get(f.expr, 1) for f in t.factors) for t in formula}
         if terms:
             widest = max(terms, key=terms.__getitem__)
             name = self.parsed.named(widest)
             remedy = f"{name!r} alone gives {terms[widest]:,}: merge its levels or drop it."
+            if not penalised and isinstance(values.get(widest.factors[0].expr), Factor):
+                remedy += " If its coefficients are not wanted, absorb it: y ~ x | firm."
             require_width(n_rows, sum(terms.values()), penalised, remedy)
+
+
+def _in_order(terms: list[Any]) -> SimpleFormula:
+    return SimpleFormula(terms, _ordering="none")

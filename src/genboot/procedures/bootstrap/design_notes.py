@@ -35,6 +35,8 @@ def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
             f"With {model.units.count} clusters, bootstrap intervals are much too narrow. Use "
             "smaller clusters, if those are independent, or a permutation test."
         )
+    if model.first_stage:
+        messages += model.first_stage.cautions()
     if model.trials and not quantity.steps and replicates.fit.directions is None:
         messages += _overdispersion(model, replicates.fit.estimate)
     return messages

@@ -10,6 +10,7 @@ from genboot.arrays import Array
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, warn
 from genboot.limits import require_count, require_room
+from genboot.model.absorbed import refuse_prediction
 from genboot.model.model import Model
 from genboot.procedures.choice import choose_runner
 from genboot.procedures.cross_validation.folds import read_folds
@@ -80,6 +81,7 @@ def solver_at(model: Model, eta: Any) -> ExactSolver:
     if np.asarray(eta).ndim:
         raise GenbootError("A cross-validation takes one eta. Run one for each value.")
     exact = exact_solver(model)
+    refuse_prediction(model.table)
     exact.eta = float(exact.checked(model.penalty and 0, eta)[1])
     return exact
 

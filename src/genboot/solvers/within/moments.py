@@ -1,0 +1,86 @@
+"""The products of columns' residuals from the absorbed effects, under each replicate's weights."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.design.effect_kernels import eliminate_each
+from genboot.design.effects import Effects
+from genboot.solvers.within.solver import relative
+from genboot.weights import Units
+
+REDUNDANT = 1e-12  # a pivot, for columns whose sum of squares is about 1
+_MOST_ENTRIES = 2**25
+
+
+class Moments:
+    """Maps weights (B, n) to matrices (B, q, q), of which only the upper triangles are meant.
+
+    A factor that is nested in the clusters leaves the same residuals in every resample of them.
+    If the other factors have few levels, those become columns, and a block of replicates is one
+    product with a table of the clusters' moments. Otherwise each replicate goes through the rows.
+
+    Args:
+        columns: (n, q), each with a weighted sum of squares near 1.
+        own: (n,) the model's weights.
+        factors: The codes of those absorbed.
+        units: What is resampled.
+    """
+
+    def __init__(self, columns: Array, own: Array, factors: Sequence[Array], units: Units) -> None:
+        self.columns, self.own, self.units = np.array(columns.T, order="C"), own, units
+        self.effects = Effects(factors, len(own))
+        self._nested, self._crossed = list[Array](), list[Array]()
+        for codes in factors:
+            nested = np.array_equal(units.labels[_some_rows(codes)][codes], units.labels)
+            (self._nested if nested else self._crossed).append(codes)
+        self._n_levels = sum(int(codes.max()) + 1 for codes in self._crossed)
+        n, width = len(own), self._n_levels + len(self.columns)
+        entries = units.count * width * (width + 1) // 2
+        by_table = 1e-6 + 8e-10 * n + 3e-11 * entries + 6e-11 * width**3
+        by_rows = self.effects.cost(len(self.columns))
+        self._tabled = by_table < by_rows and max(entries, n * width) <= _MOST_ENTRIES
+        self.cost = by_table if self._tabled else by_rows
+
+    def __call__(self, weights: Array) -> Array:
+        if self._tabled:
+            by_unit = weights if self.units.of_row is None else weights.take(self._unit_rows, 1)
+            if by_unit is weights or np.array_equal(self.units.expand(by_unit), weights):
+                return self._from_table(relative(by_unit))
+        return self.effects.grams(self.columns, self.own, relative(weights))
+
+    def _from_table(self, weights: Array) -> Array:
+        count = self._n_levels
+        width = count + len(self.columns)
+        matrices = np.zeros((len(weights), width, width))
+        matrices[:, *np.triu_indices(width)] = weights @ self._table
+        eliminate_each(matrices, np.full(count, REDUNDANT))
+        return matrices[:, count:, count:]
+
+    @cached_property
+    def _unit_rows(self) -> Array:
+        return _some_rows(self.units.labels)
+
+    @cached_property
+    def _table(self) -> Array:
+        """Each unit's products of pairs of columns, with the crossed levels' indicators first."""
+        n, first = len(self.own), 0
+        rows = np.zeros((n, self._n_levels + len(self.columns)))
+        for codes in self._crossed:
+            totals = np.bincount(codes, self.own)
+            rows[np.arange(n), first + codes] = np.where(totals > 0, totals, 1)[codes] ** -0.5
+            first += len(totals)
+        rows[:, first:] = self.columns.T
+        rows = Effects(self._nested, n).residuals(rows, self.own)
+        rows *= np.sqrt(self.own)[:, None]
+        pairs = (rows[:, j:] * rows[:, j, None] for j in range(rows.shape[1]))
+        return np.hstack([self.units.collect(products) for products in pairs])
+
+
+def _some_rows(codes: Array) -> Array:
+    """A row for each level."""
+    rows = np.zeros(codes.max() + 1, int)
+    rows[codes] = np.arange(len(codes))
+    return rows

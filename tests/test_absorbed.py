@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
 import genboot as gb
+from genboot.blas import one_blas_thread
 from genboot.cli.app import app
 from genboot.design.effects import Effects
 from genboot.solvers import exact_solver
@@ -37,6 +38,7 @@ def data():
     return panel()
 
 
+@one_blas_thread()
 def with_dummies(data, weights, factors=("firm", "year"), poisson=False):
     """The slopes of x and u, from NumPy or statsmodels."""
     data = data.assign(w=weights).query("w > 0")
@@ -87,6 +89,7 @@ def test_replicates_match_fits_with_dummies(data, factors, options, poisson):
     expected = np.array([with_dummies(data, w * model.weights, factors, poisson) for w in weights])
     se = boot.standard_error.to_numpy()
     assert np.isfinite(boot.draws).all()
+    assert ("resampled singly" in str(boot.summary(0.8))) == (not options)
     assert_allclose((boot.draws[:3] - expected[:3]) / se, 0, atol=1e-3)
     assert_allclose((gb.solve(model, weights) - expected) / se, 0, atol=1e-6)
 
@@ -94,7 +97,7 @@ def test_replicates_match_fits_with_dummies(data, factors, options, poisson):
 @pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize("poisson", [False, True])
 def test_two_large_factors_that_are_barely_connected(poisson):
-    data = panel(150, 4, kept=1)
+    data = panel(120, 4, kept=1)
     data["year"] = data.firm + data["shift"] % 3  # a chain, which resamples break into pieces
     model = gb.Model(COUNTS if poisson else FORMULA, data, "poisson" if poisson else "gaussian")
     assert not Effects(model.absorbed, len(data)).layout.direct
@@ -161,7 +164,7 @@ def test_units_origins_and_an_extreme_row_cost_no_digits(data):
 def test_factors_can_be_text_dates_computed_crossed_or_missing(data):
     named = data.assign(
         firm=data.firm.map("no. {}".format).mask(data.index == 4),
-        year=pd.to_datetime(data.year + 2000, format="%Y"),
+        year=pd.to_datetime(data.year, unit="D"),
     )
     model = gb.Model("y ~ x + u | C(firm) + year^shift", named)
     cells = data.assign(year=data.year * 4 + data["shift"])

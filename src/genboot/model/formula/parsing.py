@@ -194,7 +194,7 @@ def _check_stages(
                 f"{name!r} is endogenous, but also stands {role}. Take it out there."
             )
         for other in exogenous:
-            if columns(term) <= columns(other):
+            if name in columns(other) or set(term.factors) < set(other.factors):
                 warn(
                     f"{_named(other, variables)!r} is taken as exogenous, but is made from the "
                     f"endogenous {name!r}. Unless that is meant, move it inside the brackets."

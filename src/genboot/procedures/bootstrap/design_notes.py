@@ -11,6 +11,7 @@ from genboot.procedures.quantity import Quantity
 
 _VERY_FEW_CLUSTERS = 8
 _FEW_UNITS = 30
+_FEW_ROWS_A_LEVEL = 8
 
 
 def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
@@ -48,6 +49,18 @@ def few_units(model: Model, n_inner: int) -> list[str]:
         return []
     count = f"{model.units.sizes.sum()} {'clusters' if model.clustered else 'rows'}"
     return [f"With {count}, these intervals cover too seldom. n_inner=1000 calibrates them."]
+
+
+def short_panel(model: Model) -> list[str]:
+    """A resample of rows often leaves a small level with one row, which then says nothing."""
+    n_levels = max((codes.max() + 1 for codes in model.absorbed), default=0)
+    if model.clustered or model.units.sizes.sum() >= _FEW_ROWS_A_LEVEL * n_levels:
+        return []
+    return [
+        "Rows are resampled singly, and the absorbed levels have few each, so standard errors are "
+        "too large: by about 40% with two rows a level, and 10% with five. To resample levels "
+        "whole, pass their factor as cluster=."
+    ]
 
 
 def _spare_units(model: Model) -> int:

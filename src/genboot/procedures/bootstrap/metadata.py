@@ -83,7 +83,8 @@ class Metadata:
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
             zero_null=not quantity.steps,
             warnings=design_notes.warnings(replicates, quantity),
-            notes=design_notes.few_units(model, replicates.n_inner),
+            notes=design_notes.few_units(model, replicates.n_inner)
+            + design_notes.short_panel(model),
         )
 
     def named(self, chosen: Any) -> str:

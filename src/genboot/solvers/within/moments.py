@@ -8,6 +8,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.design.effect_kernels import eliminate_each
 from genboot.design.effects import Effects
+from genboot.kernels import cached_kernel
 from genboot.solvers.within.solver import relative
 from genboot.weights import Units
 
@@ -23,7 +24,7 @@ class Moments:
     product with a table of the clusters' moments. Otherwise each replicate goes through the rows.
 
     Args:
-        columns: (n, q), each with a weighted sum of squares near 1.
+        columns: (n, q) residuals from the effects under the model's own weights.
         own: (n,) the model's weights.
         factors: The codes of those absorbed.
         units: What is resampled.
@@ -39,7 +40,7 @@ class Moments:
         self._n_levels = sum(int(codes.max()) + 1 for codes in self._crossed)
         n, width = len(own), self._n_levels + len(self.columns)
         entries = units.count * width * (width + 1) // 2
-        by_table = 1e-6 + 8e-10 * n + 3e-11 * entries + 6e-11 * width**3
+        by_table = 2e-6 + 1.5e-9 * n + 4e-11 * entries + 6e-11 * width**3
         by_rows = self.effects.cost(len(self.columns))
         self._tabled = by_table < by_rows and max(entries, n * width) <= _MOST_ENTRIES
         self.cost = by_table if self._tabled else by_rows
@@ -47,9 +48,10 @@ class Moments:
     def __call__(self, weights: Array) -> Array:
         if self._tabled:
             by_unit = weights if self.units.of_row is None else weights.take(self._unit_rows, 1)
-            if by_unit is weights or np.array_equal(self.units.expand(by_unit), weights):
+            if by_unit is weights or _same_in_units(weights, by_unit, self.units.of_row):
                 return self._from_table(relative(by_unit))
-        return self.effects.grams(self.columns, self.own, relative(weights))
+        blocks = np.array_split(weights, min(len(weights), 1 + weights.size // 2**18))
+        return np.vstack([self.effects.grams(self.columns, self.own, relative(w)) for w in blocks])
 
     def _from_table(self, weights: Array) -> Array:
         count = self._n_levels
@@ -67,16 +69,40 @@ class Moments:
     def _table(self) -> Array:
         """Each unit's products of pairs of columns, with the crossed levels' indicators first."""
         n, first = len(self.own), 0
-        rows = np.zeros((n, self._n_levels + len(self.columns)))
+        rows = np.zeros((n, self._n_levels + len(self.columns)), order="F")
         for codes in self._crossed:
             totals = np.bincount(codes, self.own)
             rows[np.arange(n), first + codes] = np.where(totals > 0, totals, 1)[codes] ** -0.5
             first += len(totals)
-        rows[:, first:] = self.columns.T
-        rows = Effects(self._nested, n).residuals(rows, self.own)
+        nested = Effects(self._nested, n)
+        for j in range(0, self._n_levels, 4):  # a few at a time, to save memory
+            rows[:, j : j + 4] = nested.residuals(rows[:, j : j + 4], self.own)
+        rows[:, self._n_levels :] = self.columns.T
         rows *= np.sqrt(self.own)[:, None]
-        pairs = (rows[:, j:] * rows[:, j, None] for j in range(rows.shape[1]))
-        return np.hstack([self.units.collect(products) for products in pairs])
+        width = rows.shape[1]
+        table = np.zeros((self.units.count, width * (width + 1) // 2))
+        _add_pairs(rows.T, self.units.labels, table)
+        return table
+
+
+@cached_kernel()
+def _same_in_units(weights: Array, by_unit: Array, labels: Array) -> bool:
+    """A caller's own weights may vary within a cluster."""
+    same = True
+    for b in range(len(weights)):
+        for i in range(len(labels)):
+            same &= weights[b, i] == by_unit[b, np.uint32(labels[i])]
+    return same
+
+
+@cached_kernel()
+def _add_pairs(columns: Array, labels: Array, table: Array) -> None:
+    for i in range(len(labels)):
+        place = 0
+        for j in range(len(columns)):
+            for k in range(j, len(columns)):
+                table[labels[i], place] += columns[j, i] * columns[k, i]
+                place += 1
 
 
 def _some_rows(codes: Array) -> Array:

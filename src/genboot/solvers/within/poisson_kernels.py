@@ -19,6 +19,7 @@ from genboot.kernels import cached_kernel
 _kernel = cached_kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 
 _CONVERGED = 1e-13  # Newton's decrement, as a share of a row's mean count
+_VANISHED = 1e-11  # a mean, as a share of the same
 _MAX_ITERATIONS = 300
 
 
@@ -107,6 +108,10 @@ def profile(
             counts[i] *= response[rows[i]]
         values[b] -= fit_effects(kept_codes, layout, counts, means)
         if np.isfinite(values[b]):
+            # What is left of a mean that is on its way to 0 would be noise in the gradient.
+            least = _VANISHED * counts.sum() / max(len(rows), 1)
+            for i in range(len(rows)):
+                means[i] *= counts[i] > 0 or means[i] > least
             subtract_effects(kept_codes, means, layout, terms)
             add_gram(terms, means, hessians[b])
             for i in range(len(rows)):

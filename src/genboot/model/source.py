@@ -60,6 +60,9 @@ class Table:
         distances: (p,) the `distance_from_origin` of what each column was computed from.
         formula: How a formula groups the columns.
         reads: For each of a formula's columns, the data's columns that it is made from.
+        absorbed: The codes (n,) of each factor after a formula's `|`, by its name.
+        instruments: The instruments that are not among the terms, as a table of their own.
+        n_endogenous: How many of the last columns they stand in for.
     """
 
     terms: list[str]
@@ -73,6 +76,9 @@ class Table:
     distances: Array | None = None
     formula: Sequence[FormulaTerm] = ()
     reads: Sequence[frozenset[str]] = ()
+    absorbed: dict[str, Array] = field(default_factory=dict)
+    instruments: "Table | None" = None
+    n_endogenous: int = 0
 
 
 class Source:

@@ -12,6 +12,7 @@ from genboot.procedures.quantity import Quantity
 _VERY_FEW_CLUSTERS = 8
 _FEW_UNITS = 30
 _FEW_TREATED = 4
+_FEW_ROWS_A_LEVEL = 8
 
 
 def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
@@ -32,6 +33,8 @@ def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
             "Use gb.wild_bootstrap or gb.permutation_test, or smaller clusters if those are "
             "independent."
         )
+    if model.first_stage:
+        messages += model.first_stage.cautions()
     if model.trials and not quantity.steps and replicates.fit.directions is None:
         messages += _overdispersion(model, replicates.fit.estimate)
     return messages
@@ -83,7 +86,19 @@ def notes(model: Model, corrected: bool) -> list[str]:
             cause = f"There are only {units.count} clusters{uneven}"
         if cause:
             notes.append(f"{cause}. For such designs gb.wild_bootstrap is the usual test.")
-    return notes
+    return notes + _short_panel(model)
+
+
+def _short_panel(model: Model) -> list[str]:
+    """A resample of rows often leaves a small level with one row, which then says nothing."""
+    n_levels = max((codes.max() + 1 for codes in model.absorbed), default=0)
+    if model.clustered or model.units.sizes.sum() >= _FEW_ROWS_A_LEVEL * n_levels:
+        return []
+    return [
+        "Rows are resampled singly, and the absorbed levels have few each, so standard errors are "
+        "too large: by about 40% with two rows a level, and 10% with five. To resample levels "
+        "whole, pass their factor as cluster=."
+    ]
 
 
 def _overdispersion(model: Model, estimate: Array) -> list[str]:

@@ -22,6 +22,7 @@ class Family:
     """A kind of loss. Families are hashable, and equal ones share their compiled code.
 
     Attributes:
+        has_loss: Whether its terms minimise a loss, which a plain statistic's do not.
         smooth: Whether the loss has a continuous gradient.
         separable: Whether it is a sum of one term for each row.
         can_diverge: Whether some data put the optimum at infinity.
@@ -35,6 +36,7 @@ class Family:
     """
 
     name: ClassVar[str]
+    has_loss: ClassVar[bool] = True
     smooth: ClassVar[bool] = True
     separable: ClassVar[bool] = True
     can_diverge: ClassVar[bool] = False

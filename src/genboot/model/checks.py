@@ -18,7 +18,9 @@ from genboot.penalties import Penalty, checked_lambdas
 def check_formula(family: Family, source: Source, table: Table, has_offset: bool) -> None:
     """Refuse the parts of a formula that belong to another family."""
     if has_offset and table.design is None:
-        raise GenbootError("A model from a loss takes no offset. Add it inside the loss.")
+        raise GenbootError(
+            "A model from a loss or a statistic takes no offset. Add it inside that."
+        )
     if source.form not in (None, family.response_form):
         owner = {"cbind": "binomial", "Surv": "cox"}[str(source.form)]
         raise GenbootError(f"A {source.form}() response needs family='{owner}'.")
@@ -75,7 +77,7 @@ def read_response(family: Family, table: Table, weights: Array) -> tuple[Array, 
 def terms_kept(table: Table, weights: Array, factors: Array, baselines: Array | None) -> Array:
     """Mark the terms to estimate: the penalised ones, and the others unless collinear."""
     free, n_rows = factors == 0, np.count_nonzero(weights)
-    if n_rows < free.sum():
+    if n_rows < free.sum() and table.minimised:
         raise GenbootError(
             f"There are fewer rows ({n_rows}) than unpenalised terms ({free.sum()}). Use fewer "
             "terms, or a penalty."

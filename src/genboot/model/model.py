@@ -152,6 +152,33 @@ class Model:
         source = LossSource(loss, data, init, names, eta)
         return cls._from(source, {"family": source.family, **options})
 
+    @classmethod
+    def from_statistic(
+        cls,
+        statistic: str | Callable[..., Any],
+        data: Any,
+        weighted: bool = False,
+        *,
+        by: Any = None,
+        paired: bool | None = None,
+        **options: Any,
+    ) -> "Model":
+        """Make a model whose terms are any statistic of the data.
+
+        Args:
+            statistic: `fn(resampled data)`, returning a number, a vector or a dict. Or a compiled
+                one: "mean", "median" or "sd" of each column; or "correlation", "ratio" (of means)
+                or "auc" (outcome, score) of two. Columns that the options name do not count.
+            data: An array, a frame, a dict of arrays, or a tuple, which is passed as `fn(x, y)`.
+            weighted: Call `fn(data, w)` with all the rows and a replicate's weights.
+            by: For a compiled statistic, labels of groups that each get their own.
+            paired: Whether a tuple's samples share their rows. By default, if of one length.
+            **options: `cluster`, `resample_within`, `case_weights` and `frequencies`.
+        """
+        from genboot.model.statistic.source import statistic_source
+
+        return cls._from(*statistic_source(statistic, data, weighted, by, paired, options))
+
     @property
     def terms(self) -> list[str]:
         """The coefficients' names."""
@@ -203,12 +230,16 @@ class Model:
 
     def _encoded(self, new_data: Any, with_offset: bool) -> NewRows:
         if self.table.encode is None:
-            raise GenbootError("A model from a loss has no design matrix. Use apply(fn) instead.")
+            raise GenbootError("A loss or a statistic has no design matrix. Use apply(fn) instead.")
         new = self.table.encode(new_data, with_offset)
         if self.dropped:
             checks.reject_inestimable(new, self.table, self._kept, self.weights, self.baselines)
         new.design = new.design[:, self._kept]
         return new
+
+    def option(self, name: str) -> Any:
+        """One of the keywords, as it was given."""
+        return self._options[name]
 
     def replace(self, **changes: Any) -> "Model":
         """Return a copy with some of the keywords changed."""

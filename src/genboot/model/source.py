@@ -59,6 +59,7 @@ class Table:
         strata: The labels in a formula's `strata()`.
         distances: (p,) the `distance_from_origin` of what each column was computed from.
         formula: How a formula groups the columns.
+        minimised: Whether the terms minimise a loss, and so need as many rows as terms.
     """
 
     terms: list[str]
@@ -71,6 +72,7 @@ class Table:
     strata: Sequence[pd.Series] = ()
     distances: Array | None = None
     formula: Sequence[FormulaTerm] = ()
+    minimised: bool = True
 
 
 class Source:
@@ -81,6 +83,7 @@ class Source:
         form: "cbind" or "Surv", for a response that is written so.
         group: The column of a random intercept.
         implied: The columns that a formula's `.` brought in.
+        axis: As `Metadata.axis`, if the terms are points on curves.
     """
 
     description: str
@@ -89,6 +92,7 @@ class Source:
     form: str | None = None
     group: str | None = None
     implied: Collection[str] = ()
+    axis: Any = None
 
     def column(self, name: str, is_label: bool) -> pd.Series:
         """A column by name, for an offset, weights or labels."""

@@ -34,6 +34,8 @@ def choose_runner(
     else:
         require_choice("method", method, ("auto", "exact", "generator"))
         plan = requested_groups(exact, plan, n_subgroups)
+        if method == n_subgroups == "auto" and exact.prefers_subgroups:
+            plan = automatic_groups(exact, plan)
         runner = Runner(exact, plan, None, None, n_jobs, progress)
         if method != "generator":
             return _cheaper(runner, n_subgroups == "auto") if method == "auto" else runner

@@ -41,8 +41,8 @@ class Statistic:
         name, home = (getattr(self.function, key, None) or "" for key in ("__name__", "__module__"))
         message = (
             f"statistic={name or 'function'} would summarise the model's coefficients, not the "
-            "data. For a mean or a median of the data, bootstrap 'y ~ 1', with family='lad' for "
-            "the median. For a function of the coefficients, use apply on the result."
+            "data. For a function of the coefficients, use apply on the result. For a statistic of "
+            "the data, such as its median, bootstrap gb.Model.from_statistic(statistic, data)."
         )
         library = home.startswith(("numpy", "pandas", "statistics", "scipy.stats"))
         if library and (name.removeprefix("nan") in _SUMMARIES or home.startswith("scipy")):
@@ -141,17 +141,18 @@ class Quantity:
         )
 
     def reached(self, fit: Fit, n_scales: int) -> Array | None:
-        """As `Sample.reached`. Of the terms, only the last `n_scales` have a bound, at 0."""
+        """As `Sample.reached`. The last `n_scales` terms have a bound at 0, besides `fit`'s."""
         if not self.steps and not n_scales:
-            return None
+            return fit.bounds
         lowest = np.append(np.full(len(fit.estimate) - n_scales, -np.inf), np.zeros(n_scales))
+        bounds = (lowest, np.inf) if fit.bounds is None else fit.bounds
         ways, values = np.vstack([fit.probes, -fit.probes]), [self.estimate[None]]
         spread = generic_vectors(len(ways), len(self.own_weights)) if self.weighted else None
         for distance in (8, 32, 1024):  # in standard errors
             weights = None if spread is None else np.exp(np.log(distance) * spread)
             with _quiet_trial():
                 values.append(
-                    self.values(np.maximum(fit.estimate + distance * ways, lowest), weights)
+                    self.values(np.clip(fit.estimate + distance * ways, *bounds), weights)
                 )
         far = np.vstack(values)
         return np.array([np.fmin.reduce(far), np.fmax.reduce(far)])

@@ -86,6 +86,8 @@ class Runner:
         solver, grid, units = self.solver(tolerance, alone), self.plan.grid, self.plan.sampler.units
         if self.generator and self.generator.problem.reads(units):
             return lambda weights, starts: solver.solve(weights, grid, starts)
+        if solve_units := getattr(solver, "solve_units", None):
+            return lambda weights, starts: solve_units(weights, grid, starts)
         return lambda weights, starts: solver.solve(units.expand(weights), grid, starts)
 
     def facts(self) -> dict[str, str]:

@@ -31,8 +31,6 @@ def requested_groups(exact: ExactSolver, plan: Plan, n_subgroups: Any) -> Plan:
 
 def automatic_counts(exact: ExactSolver, plan: Plan) -> list[int]:
     """The numbers of groups that `n_subgroups="auto"` would try, in turn."""
-    from genboot.generator.expansion import ExpansionProblem
-
     model, sampler = exact.model, plan.sampler
     first = max(1024, 16 * len(model.terms), 3 * len(sampler.units.sizes))
     first = min(first, sampler.units.count)
@@ -40,11 +38,15 @@ def automatic_counts(exact: ExactSolver, plan: Plan) -> list[int]:
     if not large or not sampler.scheme.exchangeable or sampler.units.repeated:
         return []
     counts = (first * 4**k for k in range(8) if 2 * first * 4**k <= len(model.rows))
+    if exact.prefers_subgroups:
+        return list(counts)
+    from genboot.generator.expansion import ExpansionProblem
+
     return [count for count in counts if ExpansionProblem.supports(exact, plan, count)]
 
 
 def automatic_groups(exact: ExactSolver, plan: Plan) -> Plan:
-    """Group large data for a generator, if the groups can be made to match the rows."""
+    """Group large data, if the groups can be made to match the rows."""
     for count in automatic_counts(exact, plan):
         if (groups := _groups(exact, plan, count)).faithful:
             return plan.grouped(groups)
@@ -52,6 +54,6 @@ def automatic_groups(exact: ExactSolver, plan: Plan) -> Plan:
 
 
 def _groups(exact: ExactSolver, plan: Plan, count: int) -> Subgroups:
-    influence = exact.fit(plan.grid[len(plan.grid) // 2]).influence
+    scores = exact.balancing_scores(plan.grid[len(plan.grid) // 2])
     rng = random_stream(plan.sampler.seed, Stream.GROUPS)
-    return make_subgroups(exact.model.units, count, influence() if influence else None, rng)
+    return make_subgroups(exact.model.units, count, scores, rng)

@@ -9,6 +9,7 @@ from genboot.solvers.exact import ExactSolver
 
 # From the cheapest. Each is imported only when those before it do not support the model.
 _SOLVERS = (
+    ("statistic", "StatisticSolver"),
     ("quantile", "QuantileSolver"),
     ("penalised", "PenalisedSolver"),
     ("penalised_quantile", "PenalisedQuantileSolver"),

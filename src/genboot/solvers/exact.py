@@ -36,12 +36,14 @@ class Fit:
         influence: Returns (n, p): the change in the estimate per unit of each row's resampling
             weight, in a new array. None where that derivative does not exist.
         directions: (3, p) as in `Solutions`, if some terms run off to infinity.
+        bounds: (2, p) the least and the greatest values of terms that have any, as a share does.
     """
 
     estimate: Array
     probes: Array
     influence: Callable[[], Array] | None
     directions: Array | None = None
+    bounds: Array | None = None
 
     @property
     def solution(self) -> Solutions:
@@ -65,10 +67,12 @@ class ExactSolver(ABC):
     Attributes:
         follows_path: Whether a whole grid is solved at once, with nothing prepared for each point.
         least_training_cost: Below this cost, a job does not even load the generator's code.
+        prefers_subgroups: Whether its own replicates cost far less when units are grouped.
     """
 
     follows_path = False
     least_training_cost = 0.6
+    prefers_subgroups = False
 
     def __init__(self, model: Model) -> None:
         self.model, self.design = model, model.predictors
@@ -123,6 +127,11 @@ class ExactSolver(ABC):
         if eta is not None:
             model.family.check_eta(etas)
         return checked_lambdas((model.lam or 0.0) if lam is None else lam), etas
+
+    def balancing_scores(self, point: Point) -> Array | None:
+        """(n, p) the rows' values whose covariance subgroups must keep, in a new array."""
+        influence = self.fit(point).influence
+        return influence() if influence else None
 
     def largest_lambda(self) -> float:
         """The least λ that leaves no penalised term in the full fit, or 0 if none does."""

@@ -107,7 +107,10 @@ class Solutions:
 
 
 class Solver(Protocol):
-    """Maps weights to refits. Solvers can be pickled, and called from several threads at once."""
+    """Maps weights to refits. Solvers can be pickled, and called from several threads at once.
+
+    One that also has `solve_units` is given a sampler's weights (B, U) there, unexpanded.
+    """
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         """Refit for each row of `weights` at each point of `grid`.

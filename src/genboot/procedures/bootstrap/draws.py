@@ -313,8 +313,8 @@ class Draws(Result):
     def _nulls(self, null: Any, names: list[Any]) -> Array:
         if null is None and not self._metadata.zero_null:
             raise GenbootError(
-                "A function or a prediction has no default null value. Give one: null=1 for a "
-                "ratio or an odds ratio, null=0 for a difference."
+                "A statistic, function or prediction has no default null value. Give one: null=1 "
+                "for a ratio or an odds ratio, null=0 for a difference."
             )
         return _checked_nulls(0.0 if null is None else null, names)
 

@@ -41,7 +41,11 @@ class Jackknife:
         if pooled:
             changes = Units(self.pool, np.ones(count), np.array([0, count]), False).collect(changes)
         work = count * len(model.rows) * (len(model.terms) + 10) ** 2
-        if count > _MOST_REFITS or work >= 2e8 or not model.family.smooth:
+        if (
+            count > _MOST_REFITS
+            or work >= 2e8
+            or not (model.family.smooth and model.family.has_loss)
+        ):
             return fit.estimate - changes
         refits = exact.solve(self.weights(range(count)), Grid.of(*point))
         found = reported_coefficients(refits, fit.probes)[:, 0]

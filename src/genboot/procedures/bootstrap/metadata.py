@@ -81,7 +81,8 @@ class Metadata:
             None if quantity.steps else model.family.ratio_name,
             scheme.drops_units,
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
-            zero_null=not quantity.steps,
+            axis=None if quantity.steps else model.source.axis,
+            zero_null=not quantity.steps and model.family.has_loss,
             warnings=design_notes.warnings(replicates, quantity),
             notes=design_notes.few_units(model, replicates.n_inner),
         )

@@ -66,6 +66,8 @@ def test_closed_form_derivatives_are_those_of_jax(ties, levels, penalty):
     rng, n = np.random.default_rng(levels), 300
     X = rng.normal(size=(n, 3))
     y = np.column_stack([1 + rng.integers(levels, size=n), rng.random(n) < 0.7])
+    if (levels, ties) == (60, "efron"):
+        y = np.column_stack([rng.integers(y[:, 0]), y])  # start times
     family = gb.Cox(ties, strata=rng.integers(3, size=n))
     design = {"case_weights": rng.uniform(0.5, 2, n), "offset": rng.normal(size=n)}
     model = gb.Model.from_arrays(X, y, family, penalty=penalty, **design)

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -74,9 +75,10 @@ def test_influence_is_the_derivative_in_each_weight(data, name):
 
 def test_bca_limits_match_scipy(data):
     x = data.x.to_numpy()
-    theirs = stats.bootstrap((x,), np.std, n_resamples=40_000, rng=0).confidence_interval
-    ours = boot(from_statistic(np.std, x), 40_000).conf_int(kind="bca")
-    np.testing.assert_allclose(ours.iloc[0], theirs, rtol=0.015)
+    ours = boot(from_statistic(np.std, x), 2000)
+    same_draws = SimpleNamespace(bootstrap_distribution=ours.draws[:, 0])
+    theirs = stats.bootstrap((x,), np.std, n_resamples=0, bootstrap_result=same_draws)
+    np.testing.assert_allclose(ours.conf_int(kind="bca").iloc[0], theirs.confidence_interval)
 
 
 @pytest.mark.parametrize(

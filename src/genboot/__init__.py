@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from genboot.generator.audit import Audit
     from genboot.generator.generator import Generator
     from genboot.model.model import Model
+    from genboot.model.statistic.kaplan_meier import kaplan_meier
     from genboot.penalties import ElasticNet, Penalty, Roughness
     from genboot.procedures.bootstrap.result import BootstrapResult
     from genboot.procedures.bootstrap.run import bootstrap
@@ -47,6 +48,7 @@ _HOMES = {
     "Statistic": "procedures.quantity",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation.run",
+    "kaplan_meier": "model.statistic.kaplan_meier",
     "load": "procedures.loading",
     "nested_cross_validate": "procedures.cross_validation.nested",
     "quantile_process": "procedures.quantiles.run",

@@ -112,6 +112,10 @@ class Family:
         """Masks of the rows, such as events, without which a term runs off to infinity."""
         return []
 
+    def cautions(self, model: Any) -> list[str]:
+        """Why resampling this model's units may not show its uncertainty."""
+        return []
+
     def mean(self, linear: Array) -> Array:
         """The prediction, on the response's scale, for a linear predictor."""
         return linear

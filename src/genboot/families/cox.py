@@ -38,14 +38,39 @@ def _event_among(values: list[Any]) -> Any:
 def _with_near_ties_merged(times: Array) -> Array:
     """Times that differ only by rounding are ties, as under `timefix` in R's survival."""
     distinct, places = np.unique(times, return_inverse=True)
-    rounding = 1.5e-8 * np.median(distinct - distinct[0]) + 1e-15 * distinct
+    rounding = 1.5e-8 * np.median(distinct - distinct[0]) + 1e-15 * np.abs(distinct)
     opens = np.diff(distinct, prepend=-np.inf) > rounding
     return distinct[opens][np.cumsum(opens) - 1][places]
+
+
+def _read_times(columns: pd.DataFrame) -> Array:
+    """(n, 1) times, or (n, 2) starts and stops."""
+    for name, column in columns.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            raise GenbootError(f"The time column {name!r} must be numeric, and come first.")
+    given = columns.to_numpy(dtype=float)
+    times = _with_near_ties_merged(given.ravel()).reshape(given.shape)
+    if given.shape[1] == 1:
+        refuse_values(
+            given < 0, given, str(columns.columns[0]), "Survival times cannot be negative"
+        )
+    elif (empty := times[:, 1] <= times[:, 0]).any():
+        start, stop = given[empty][0]
+        raise GenbootError(
+            f"A stop time must come after its start, but {columns.columns[1]!r} is before or equal "
+            f"to {columns.columns[0]!r} in {empty.sum():,} of the rows, first with start {start:g} "
+            f"and stop {stop:g}. Write Surv(start, stop, event), and correct those rows or leave "
+            "them out."
+        )
+    return times
 
 
 @dataclass(frozen=True)
 class Cox(Family):
     """Proportional hazards (Cox 1972), for a formula `Surv(time, event) ~ x` or `time + event ~ x`.
+
+    With `Surv(start, stop, event)` a row is at risk after its start, up to and including its stop
+    (Andersen and Gill 1982). Pass the subject as `cluster=`, so that its rows are drawn together.
 
     Args:
         ties: "efron" or "breslow".
@@ -78,18 +103,13 @@ class Cox(Family):
         return f"{self.name} ({self.ties.title()} ties)"
 
     def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
-        if columns.shape[1] == 3:
-            raise GenbootError("Start and stop times are not supported. Use Surv(time, event).")
-        if columns.shape[1] != 2:
+        """The response is (n, 2) times and events, with any start times as a third column."""
+        if columns.shape[1] not in (2, 3):
             raise GenbootError(
                 "A Cox model needs a time and an event column: 'Surv(time, event) ~ x', or y of "
-                "shape (n, 2)."
+                "shape (n, 2). Any start time comes first: 'Surv(start, stop, event) ~ x'."
             )
-        time, event = columns.iloc[:, 0], columns.iloc[:, 1]
-        if not pd.api.types.is_numeric_dtype(time):
-            raise GenbootError(f"The time column {time.name!r} must be numeric, and come first.")
-        times = time.to_numpy(dtype=float)
-        refuse_values(times < 0, times, str(time.name), "Survival times cannot be negative")
+        times, event = _read_times(columns.iloc[:, :-1]), columns.iloc[:, -1]
         values = event.unique()
         if len(values) > 2:
             raise GenbootError(
@@ -105,7 +125,7 @@ class Cox(Family):
             )
         else:
             events, label = read_events(event, _event_among)
-        return np.column_stack([_with_near_ties_merged(times), events]), label
+        return np.column_stack([times[:, -1], events, times[:, :-1]]), label
 
     def check_response(self, y: Array, name: str) -> None:
         if not y[:, 1].any():
@@ -113,6 +133,17 @@ class Cox(Family):
 
     def outcomes(self, y: Array) -> list[Array]:
         return [y[:, 1] > 0]
+
+    def cautions(self, model: Any) -> list[str]:
+        if model.response.shape[1] < 3 or model.clustered:
+            return []
+        stop, _, start = model.response.T
+        if np.isin(start[start > start.min()], stop).sum() <= 0.95 * (start > start.min()).sum():
+            return []
+        return [
+            "Rows start where others stop, but each is resampled alone. If a subject has several "
+            "rows, these intervals may be wrong: pass its label as cluster=."
+        ]
 
     def mean(self, linear: Array) -> Array:
         return np.exp(linear)

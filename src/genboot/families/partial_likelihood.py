@@ -67,6 +67,37 @@ class Ties:
 
 @pytree()
 @dataclass(frozen=True)
+class Entries:
+    """Start times. A risk set is the rows that stop then or later, less those that start so.
+
+    Attributes:
+        order: The rows by stratum and then from the latest start.
+        last: For each row, the last in that order that starts at or after its time, or −1.
+        end: For each row, the first row of its stratum whose time is at or before its start, or
+            else the stratum's end. It is at risk from its own time until there.
+    """
+
+    order: Any
+    last: Any
+    end: Any
+
+    @classmethod
+    def build(cls, start: Array, stop: Array, strata: Array) -> "Entries":
+        """For the sorted rows."""
+        distinct = np.unique(np.append(start, stop))
+        starts, stops = (strata * len(distinct) - distinct.searchsorted(t) for t in (start, stop))
+        order = np.argsort(starts, kind="stable")
+        last = starts[order].searchsorted(stops, "right") - 1
+        last[strata[last] != strata] = -1
+        return cls(*(part.astype(np.int32) for part in (order, last, stops.searchsorted(starts))))
+
+    def padded(self, added: Array) -> "Entries":
+        last = np.append(self.last, -np.ones_like(added))
+        return Entries(np.append(self.order, added), last, np.append(self.end, added + 1))
+
+
+@pytree()
+@dataclass(frozen=True)
 class PartialLikelihood:
     """Rows sorted by stratum and then from the latest time, so a risk set is a running sum."""
 
@@ -79,11 +110,12 @@ class PartialLikelihood:
     opens: Any  # whether a row is the first of its stratum
     at_risk: RunningSum
     ties: Ties | None
+    entries: Entries | None
 
     @classmethod
     def build(cls, predictors: Design, response: Array, efron: bool) -> "PartialLikelihood":
         """Sort the rows and find their ties."""
-        (time, event), strata = response.T, np.asarray(predictors.baselines)
+        (time, event), strata = response.T[:2], np.asarray(predictors.baselines)
         design = predictors.beyond_baselines()
         offset = centred_within(np.zeros((len(time), 1)) + np.c_[predictors.offset], strata)[:, 0]
         order = np.lexsort((event, -time, strata))
@@ -95,7 +127,9 @@ class PartialLikelihood:
             last = np.flatnonzero(np.append(~tied, True))[group].astype(np.int32)
             ties = Ties(last, RunningSum.over(group) if efron else None)
         opens, sums = np.diff(strata, prepend=-1) != 0, RunningSum.over(strata)
-        return cls(order.astype(np.int32), design[order], offset[order], event, opens, sums, ties)
+        entries = Entries.build(response[order, 2], time, strata) if response.shape[1] > 2 else None
+        rows = order.astype(np.int32), design[order], offset[order], event, opens
+        return cls(*rows, sums, ties, entries)
 
     def load(self, weights: Any) -> Any:
         """The weights; each event's weight on its logarithm; and its share of Efron's discount."""
@@ -114,13 +148,24 @@ class PartialLikelihood:
         weights, events, discount = loaded
         linear = self.linear[:, None] + self.design @ delta.T
         risks = weights * jnp.exp(linear)
-        at_risk = self.at_risk(risks)
+        at_risk = self.at_risk(risks) if self.entries is None else self._entered(risks, events)
         if self.ties is not None:
             at_risk = _gathered(at_risk, self.ties.last)
             if self.ties.running is not None:
                 at_risk -= discount * _gathered(self.ties.running(risks), self.ties.last)
         own = jnp.where(self.event[:, None], weights * linear, 0)
         return (events * jnp.log(jnp.where(events > 0, at_risk, 1)) - own).sum(axis=0)
+
+    def _entered(self, risks: Any, events: Any) -> Any:
+        """Running sums, less the rows that have yet to start. That difference needs float64."""
+        assert self.entries is not None
+        wide, last = risks.astype(jnp.float64), self.entries.last
+        unstarted = _gathered(self.at_risk(_gathered(wide, self.entries.order)), last.clip(0))
+        unstarted = jnp.where(last[:, None] >= 0, unstarted, 0)
+        sums = self.at_risk(wide) - unstarted
+        # Where even that has no digits left, NaN sends the replicate to Newton's method.
+        lost = (events > 0) & (sums < 1e-11 * unstarted)
+        return (sums * jnp.where(lost, jnp.nan, 1)).astype(risks.dtype)
 
     def moved(self, shift: Array, transform: Array | None) -> "PartialLikelihood":
         design = self.design if transform is None else self.design @ transform
@@ -135,7 +180,8 @@ class PartialLikelihood:
             ties = Ties(last, ties.running and RunningSum.over(last))
         columns = padded(self.design, size), padded(self.linear, size), widened(self.event, size)
         at_risk = RunningSum.over(opens.cumsum())
-        return PartialLikelihood(np.append(self.order, added), *columns, opens, at_risk, ties)
+        order, entries = np.append(self.order, added), self.entries and self.entries.padded(added)
+        return PartialLikelihood(order, *columns, opens, at_risk, ties, entries)
 
 
 def _gathered(values: Any, positions: Any) -> Any:

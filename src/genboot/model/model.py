@@ -49,7 +49,7 @@ class Model:
         rows: The positions in the data of the rows kept. A row of binomial counts is there twice,
             for its failures and for its successes.
         intercept: Whether the first term is an intercept.
-        response: The response as numbers; (n, 2) for a Cox model.
+        response: The response as numbers; for a Cox model, times, events and any starts.
         weights: Each row's own weight: its case weight times its frequency.
         units: What a resample draws.
         factors: Each term's penalty factor; 0 where it is free.
@@ -116,7 +116,7 @@ class Model:
 
         Args:
             X: The predictors, without a column of ones.
-            y: The response; for a Cox model, times and events of shape (n, 2).
+            y: The response; for a Cox model, (n, 2) times and events, or starts before those.
             family: As for `Model`.
             intercept: Whether to put an intercept first.
             names: The columns' names. By default a frame's own, or x1, x2, ….

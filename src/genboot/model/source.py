@@ -60,6 +60,7 @@ class Table:
         distances: (p,) the `distance_from_origin` of what each column was computed from.
         formula: How a formula groups the columns.
         minimised: Whether the terms minimise a loss, and so need as many rows as terms.
+        axis: As a result's `Metadata.axis`, if the terms are points on curves.
     """
 
     terms: list[str]
@@ -73,6 +74,7 @@ class Table:
     distances: Array | None = None
     formula: Sequence[FormulaTerm] = ()
     minimised: bool = True
+    axis: Any = None
 
 
 class Source:
@@ -83,7 +85,6 @@ class Source:
         form: "cbind" or "Surv", for a response that is written so.
         group: The column of a random intercept.
         implied: The columns that a formula's `.` brought in.
-        axis: As `Metadata.axis`, if the terms are points on curves.
     """
 
     description: str
@@ -92,7 +93,6 @@ class Source:
     form: str | None = None
     group: str | None = None
     implied: Collection[str] = ()
-    axis: Any = None
 
     def column(self, name: str, is_label: bool) -> pd.Series:
         """A column by name, for an offset, weights or labels."""

@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 from genboot.arrays import Array
-from genboot.report.colours import BLUE, GREY, INK, PALE_BLUE, PALEST_BLUE, RED
+from genboot.report.colours import BLUE, GREY, INK, LINE_COLOURS, PALE_BLUE, PALEST_BLUE, RED
 from genboot.report.figures import is_continuous, plain, single_panel, term_panels, with_legend
 
 Limits = tuple[ArrayLike, ArrayLike]
@@ -64,6 +64,29 @@ def plot_band(
         named = rows[:: -(-len(x) // _MOST_LABELS)]
         axes.set_yticks(named, [plain(x[row], width=36, most_lines=1) for row in named])
         axes.set(xlabel=plain(ylabel), ylabel=plain(xlabel, width=24), ylim=(len(x) - 0.5, -0.5))
+    return with_legend(figure)
+
+
+def plot_survival(times: ArrayLike, curves: Sequence[str | None], values: Array) -> Figure:
+    """Each labelled curve, from `values` (5, q): the estimate, its limits and its band."""
+    figure, axes = single_panel()
+    times, labels = np.asarray(times), [c for c in dict.fromkeys(curves) if c is not None]
+    for label, colour in zip(labels[: len(LINE_COLOURS)], LINE_COLOURS, strict=False):
+        own = np.flatnonzero([curve == label for curve in curves])
+        own = own[np.argsort(times[own])]
+        x, (middle, *limits) = times[own], values[:, own]
+        axes.fill_between(x, *limits[2:], color=colour, alpha=0.12, linewidth=0)
+        axes.fill_between(x, *limits[:2], color=colour, alpha=0.22, linewidth=0)
+        few = len(x) < 12  # the curve between so few times is only a guide to the eye
+        if few:
+            axes.vlines(x, *limits[:2], color=colour, linewidth=1)
+        name = plain(label or "Estimate", width=28, most_lines=1)
+        axes.plot(x, middle, "o:" if few else "-", color=colour, markersize=4, label=f" {name}")
+    axes.fill_between([], [], color=GREY, alpha=0.34, linewidth=0, label="Pointwise limits")
+    axes.fill_between([], [], color=GREY, alpha=0.12, linewidth=0, label="Simultaneous band")
+    if len(labels) > len(LINE_COLOURS):
+        axes.set_title(f"The first {len(LINE_COLOURS)} of {len(labels):,} curves", fontsize=9)
+    axes.set(xlabel="Time", ylabel="Survival", ylim=(-0.02, 1.02))
     return with_legend(figure)
 
 

@@ -37,7 +37,7 @@ def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
         )
     if model.trials and not quantity.steps and replicates.fit.directions is None:
         messages += _overdispersion(model, replicates.fit.estimate)
-    return messages
+    return messages + model.family.cautions(model)
 
 
 def few_units(model: Model, n_inner: int) -> list[str]:

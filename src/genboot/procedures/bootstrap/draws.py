@@ -237,14 +237,18 @@ class Draws(Result):
         terms: Sequence[str] | str | None = None,
     ) -> "Figure":
         """Histograms of the draws of `terms` (by default all) or, for predictions, their bands."""
-        from genboot.report.plots import plot_band, plot_draws
+        from genboot.report.plots import plot_band, plot_draws, plot_survival
 
         sample, metadata = self._sample, self._metadata
         lower, upper = self._limits(confidence_level, kind, "two-sided")[0]
-        if metadata.axis is None:
+        if metadata.axis is None or (terms is not None and metadata.axis[2:]):
             names = list(map(str, metadata.names))
             return plot_draws(self.draws, names, sample.estimate, lower, upper, terms)
-        (label, values), band = metadata.axis, self.band(confidence_level).to_numpy().T
+        (label, values, *curves), band = metadata.axis, self.band(confidence_level).to_numpy().T
+        if curves:
+            return plot_survival(
+                values, curves[0], np.vstack([sample.estimate, lower, upper, band])
+            )
         return plot_band(
             values, sample.estimate, (lower, upper), (band[0], band[1]), label, "Prediction"
         )

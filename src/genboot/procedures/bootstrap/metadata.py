@@ -42,7 +42,8 @@ class Metadata:
         ratio_name: What their exponentials are called, if a summary shows them.
         drops_units: Whether weights can be zero, which Mammen's would mend.
         n_unconverged: Outer replicates whose fit did not converge.
-        axis: For predictions, the name and values of what varies along them.
+        axis: For predictions, the name and values of what varies along them. For survival, also
+            the curve that each lies on, or None.
         zero_null: Whether 0 means no effect, as for a coefficient but not for a ratio.
         warnings: What the data and the design keep the draws from showing.
         notes: The same, where it only belongs in a summary.
@@ -58,7 +59,7 @@ class Metadata:
     ratio_name: str | None
     drops_units: bool
     n_unconverged: int
-    axis: tuple[str, list[Any]] | None = None
+    axis: tuple[Any, ...] | None = None
     zero_null: bool = True
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -81,7 +82,7 @@ class Metadata:
             None if quantity.steps else model.family.ratio_name,
             scheme.drops_units,
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
-            axis=None if quantity.steps else model.source.axis,
+            axis=None if quantity.steps else model.table.axis,
             zero_null=not quantity.steps and model.family.has_loss,
             warnings=design_notes.warnings(replicates, quantity),
             notes=design_notes.few_units(model, replicates.n_inner),

@@ -117,6 +117,32 @@ class BootstrapResult(Draws):
         metadata = replace(result._metadata, axis=axis)
         return replace(result, _metadata=metadata, _linear=linear if linked else None)
 
+    def survival(
+        self, times: Any, new_data: Any, offset: Any = None, strata: Any = None
+    ) -> "BootstrapResult":
+        """The same kind of result, for a Cox model's survival curves, one new row after another.
+
+        The baseline hazard is estimated anew in each replicate.
+
+        Args:
+            times: Where each curve is read. An event at that very time counts.
+            new_data: As for `predict`, with the columns of any strata.
+            offset: As for `predict`.
+            strata: Of the new rows, if the model's were given as an array.
+        """
+        from genboot.procedures.survival import SurvivalCurves
+
+        replicates, quantity = self._live()
+        if quantity.steps:
+            raise GenbootError("survival needs the result for the coefficients, not a function's.")
+        curves = SurvivalCurves.of(replicates.model, times, new_data, offset, strata)
+        require_room_for_draws(
+            len(self.draws), self.n_inner, len(curves.labels) * len(curves.times)
+        )
+        statistic = Statistic(curves, weighted=True, vectorized=True)
+        result = self.of(replicates, quantity.then(statistic, replicates.fit, curves.names))
+        return replace(result, _metadata=replace(result._metadata, axis=curves.axis))
+
     def extend(self, n_resamples: int) -> "BootstrapResult":
         """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""
         replicates, quantity = self._live()

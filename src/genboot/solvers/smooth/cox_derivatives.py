@@ -15,6 +15,7 @@ from genboot.arrays import Array
 from genboot.design.products import Gram
 from genboot.families.losses import NoLosses
 from genboot.families.partial_likelihood import PartialLikelihood
+from genboot.families.range_sums import sums_by_row, sums_by_set
 from genboot.kernels import cached_kernel
 from genboot.solvers.parallel import split
 from genboot.solvers.smooth.derivatives import Derivatives, Screen
@@ -31,10 +32,12 @@ class _Layout(NamedTuple):
     bounds: Array  # group g is rows `bounds[g]` to `bounds[g + 1]`
     opens: Array  # by row, whether a stratum begins
     efron: bool
+    first: Array  # with start times, row i is at risk in groups `first[i]` to `end[i]`; else empty
+    end: Array
 
 
 class _RiskSets(NamedTuple):
-    """By row, for one replicate. All but `top` and `risk` are 0 for rows that are not events."""
+    """By row, for one replicate. `weight` to `mean` are 0 for rows that are not events."""
 
     top: Array  # the largest linear predictor in the risk set of the row's group
     risk: Array  # weighted, over `exp(top)`
@@ -42,6 +45,8 @@ class _RiskSets(NamedTuple):
     hazard: Array  # `weight` over that sum
     discount: Array  # the share of its tied events that Efron's rule takes out of the set
     mean: Array  # (n, p) of the design, by risk
+    own: Array  # the weights
+    linear: Array
 
 
 class CoxDerivatives(Derivatives):
@@ -58,12 +63,17 @@ class CoxDerivatives(Derivatives):
             Derivatives(replace(objective, losses=NoLosses())) if objective.penalty else None
         )
         ends = np.unique(rows.ties.last) if rows.ties else np.arange(len(rows.event))
+        bounds, first = np.append(0, ends + 1).astype(np.int64), np.zeros(0, np.int64)
+        if rows.entries:
+            first = ends.searchsorted(np.arange(len(rows.event)))
         self._layout = _Layout(
             np.require(rows.design, float, ["C", "W"]),
             rows.event.copy(),
-            np.append(0, ends + 1).astype(np.int64),
+            bounds,
             rows.opens.copy(),
             bool(rows.ties and rows.ties.running),
+            first,
+            bounds.searchsorted(rows.entries.end) if rows.entries else first,
         )
 
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -143,6 +153,10 @@ def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _
     discount, mean = np.zeros(n), np.zeros((n, p))
     moment, tied_moment = np.zeros(p), np.zeros(p)
     loss, total, largest = 0.0, 0.0, -1e300
+    late, tops, sums = len(layout.first) > 0, top, mean
+    if late:
+        values = np.hstack((design, np.ones((n, 1))))
+        tops, sums = sums_by_set(layout.first, layout.end, len(bounds) - 1, weights, linear, values)
     for group in range(len(bounds) - 1):
         rows = range(bounds[group], bounds[group + 1])
         before, count, shared = largest, 0, 0.0
@@ -151,7 +165,9 @@ def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _
         for i in rows:
             if weights[i] > 0:
                 largest, count, shared = max(largest, linear[i]), count + 1, shared + weights[i]
-        if largest > before or layout.opens[bounds[group]]:
+        if late:
+            largest = tops[group]
+        elif largest > before or layout.opens[bounds[group]]:
             decay = 0.0 if layout.opens[bounds[group]] else math.exp(before - largest)
             total *= decay
             for j in range(p):
@@ -166,9 +182,9 @@ def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _
                 tied += risk[i]
                 for j in range(p):
                     tied_moment[j] += risk[i] * design[i, j]
-        total += tied
+        total = sums[group, p] if late else total + tied
         for j in range(p):
-            moment[j] += tied_moment[j]
+            moment[j] = sums[group, j] if late else moment[j] + tied_moment[j]
 
         rank = 0
         for i in rows:
@@ -180,7 +196,7 @@ def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _
                 hazard[i], rank = weight[i] * inverse, rank + 1
                 for j in range(p):
                     mean[i, j] = (moment[j] - discount[i] * tied_moment[j]) * inverse
-    return loss, _RiskSets(top, risk, weight, hazard, discount, mean)
+    return loss, _RiskSets(top, risk, weight, hazard, discount, mean, weights, linear)
 
 
 @cached_kernel(error_model="numpy")
@@ -188,9 +204,11 @@ def _spread(layout: _Layout, sets: _RiskSets, values: Array) -> Array:
     """Each row's risk, times the sum of hazard × `values` (n, q) over the sets that hold it."""
     bounds, (n, q) = layout.bounds, values.shape
     sums, later, taken_out = np.empty((n, q)), np.zeros(q), np.zeros(q)
+    late = len(layout.first) > 0
+    by_group = np.empty(((len(bounds) - 1) * late, q))
     for group in range(len(bounds) - 2, -1, -1):
         first, end = bounds[group], bounds[group + 1]
-        decay = 0.0 if end == n or layout.opens[end] else 1.0
+        decay = 0.0 if late or end == n or layout.opens[end] else 1.0
         if decay and sets.top[first] < sets.top[end]:
             decay = math.exp(sets.top[first] - sets.top[end])
         for j in range(q):
@@ -199,7 +217,12 @@ def _spread(layout: _Layout, sets: _RiskSets, values: Array) -> Array:
             for j in range(q):
                 later[j] += sets.hazard[i] * values[i, j]
                 taken_out[j] += sets.hazard[i] * sets.discount[i] * values[i, j]
+        for j in range(q * late):  # these go to just the rows that have started
+            by_group[group, j], later[j] = later[j], 0.0
         for i in range(first, end):
             for j in range(q):
                 sums[i, j] = sets.risk[i] * (later[j] - taken_out[j])
+    if late:
+        tops = sets.top[bounds[:-1]]
+        sums += sums_by_row(layout.first, layout.end, sets.own, sets.linear, tops, by_group)
     return sums

@@ -145,7 +145,11 @@ def _strata_by_rate(model: Model, rates: Array) -> Array:
 
 def _at_risk(model: Model, strata: Array) -> Array:
     """Mark the rows that are in some event's risk set."""
-    time, events = model.response[:, 0], (model.response[:, 1] > 0) & (model.weights > 0)
-    first = np.full(strata.max() + 1, np.inf)
-    np.minimum.at(first, strata[events], time[events])
-    return time >= first[strata]
+    response, events = model.response, (model.response[:, 1] > 0) & (model.weights > 0)
+    start = response[:, 2] if response.shape[1] > 2 else np.full(len(strata), -np.inf)
+    distinct = np.unique(np.append(start, response[:, 0]))
+    starts, stops = (
+        strata * len(distinct) + distinct.searchsorted(t) for t in (start, response[:, 0])
+    )
+    times = np.sort(stops[events])
+    return times.searchsorted(stops, "right") > times.searchsorted(starts, "right")

@@ -23,6 +23,7 @@ class Family:
     """A kind of loss. Families are hashable, and equal ones share their compiled code.
 
     Attributes:
+        has_loss: Whether its terms minimise a loss, which a plain statistic's do not.
         smooth: Whether the loss has a continuous gradient.
         separable: Whether it is a sum of one term for each row.
         can_diverge: Whether some data put the optimum at infinity.
@@ -37,6 +38,7 @@ class Family:
     """
 
     name: ClassVar[str]
+    has_loss: ClassVar[bool] = True
     smooth: ClassVar[bool] = True
     separable: ClassVar[bool] = True
     can_diverge: ClassVar[bool] = False
@@ -160,6 +162,10 @@ class Family:
 
     def outcomes(self, y: Array) -> list[Array]:
         """Masks of the rows, such as events, without which a term runs off to infinity."""
+        return []
+
+    def cautions(self, model: Any) -> list[str]:
+        """Why resampling this model's units may not show its uncertainty."""
         return []
 
     def mean(self, linear: Array) -> Array:

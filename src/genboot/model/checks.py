@@ -19,7 +19,7 @@ from genboot.penalties import Penalty, checked_lambdas
 def check_formula(family: Family, source: Source, table: Table, has_offset: bool) -> None:
     """Refuse the parts of a formula that belong to another family."""
     if has_offset and table.design is None:
-        raise GenbootError("A model from a loss takes no offset. Add it inside the loss.")
+        raise GenbootError("A model from a loss or a statistic takes no offset. Add it inside.")
     if (has_offset or table.offset is not None) and not family.takes_offset:
         raise GenbootError(f"The {family.name} family takes no offset. Enter it as a predictor.")
     if source.form not in (None, family.response_form):
@@ -96,7 +96,7 @@ def terms_kept(
 ) -> Array:
     """Mark the terms to estimate: the penalised ones, and the others unless collinear."""
     free, n_rows = factors == 0, np.count_nonzero(weights)
-    if n_rows < free.sum():
+    if n_rows < free.sum() and table.minimised:
         raise GenbootError(
             f"There are fewer rows ({n_rows}) than unpenalised terms ({free.sum()}). Use fewer "
             "terms, or a penalty."

@@ -63,6 +63,8 @@ class Table:
         absorbed: The codes (n,) of each factor after a formula's `|`, by its name.
         instruments: The instruments that are not among the terms, as a table of their own.
         n_endogenous: How many of the last columns they stand in for.
+        minimised: Whether the terms minimise a loss, and so need as many rows as terms.
+        axis: As a result's `Metadata.axis`, if the terms are points on curves.
     """
 
     terms: list[str]
@@ -79,6 +81,8 @@ class Table:
     absorbed: dict[str, Array] = field(default_factory=dict)
     instruments: "Table | None" = None
     n_endogenous: int = 0
+    minimised: bool = True
+    axis: Any = None
 
 
 class Source:

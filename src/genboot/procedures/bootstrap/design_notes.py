@@ -37,7 +37,7 @@ def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
         messages += model.first_stage.cautions()
     if model.trials and not quantity.steps and replicates.fit.directions is None:
         messages += _overdispersion(model, replicates.fit.estimate)
-    return messages
+    return messages + model.family.cautions(model)
 
 
 def one_unit(model: Model, decided: Array) -> list[str]:

@@ -237,14 +237,18 @@ class Draws(Result):
         terms: Sequence[str] | str | None = None,
     ) -> "Figure":
         """Histograms of the draws of `terms` (by default all) or, for predictions, their bands."""
-        from genboot.report.plots import plot_band, plot_draws
+        from genboot.report.plots import plot_band, plot_draws, plot_survival
 
         sample, metadata = self._sample, self._metadata
         lower, upper = self._limits(confidence_level, kind, "two-sided")[0]
-        if metadata.axis is None:
+        if metadata.axis is None or (terms is not None and metadata.axis[2:]):
             names = list(map(str, metadata.names))
             return plot_draws(self.draws, names, sample.estimate, lower, upper, terms)
-        (label, values), band = metadata.axis, self.band(confidence_level).to_numpy().T
+        (label, values, *curves), band = metadata.axis, self.band(confidence_level).to_numpy().T
+        if curves:
+            return plot_survival(
+                values, curves[0], np.vstack([sample.estimate, lower, upper, band])
+            )
         return plot_band(
             values, sample.estimate, (lower, upper), (band[0], band[1]), label, "Prediction"
         )
@@ -313,8 +317,8 @@ class Draws(Result):
     def _nulls(self, null: Any, names: list[Any]) -> Array:
         if null is None and not self._metadata.zero_null:
             raise GenbootError(
-                "A function or a prediction has no default null value. Give one: null=1 for a "
-                "ratio or an odds ratio, null=0 for a difference."
+                "A statistic, function or prediction has no default null value. Give one: null=1 "
+                "for a ratio or an odds ratio, null=0 for a difference."
             )
         return _checked_nulls(0.0 if null is None else null, names)
 

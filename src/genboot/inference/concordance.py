@@ -1,0 +1,125 @@
+"""The weighted AUC (Hanley and McNeil 1982) and concordance (Harrell and others 1982), in batches.
+
+A pair of rows counts for the product of their weights, and for half if their scores tie. The
+answer is NaN where no pair can be compared, or where a row with weight has a NaN score.
+
+Scores are (n,) or (B, n). Weights are (n,), (B, n) or (M, B, n), and are broadcast against them.
+Each row of scores is sorted once, however many weights it meets.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.kernels import cached_kernel
+
+_LEAVE, _COMPARE, _ENTER = -1, 0, 1
+
+
+def auc(outcome: Array, scores: Array, weights: Array, order: Array | None = None) -> Array:
+    """The chance that an event scores above a non-event.
+
+    An `outcome` between 0 and 1 is the share of its row's weight that is events. `order` is the
+    scores' `argsort`, for a caller that uses the same scores in many calls.
+    """
+    return _batched(_auc, np.ascontiguousarray(outcome, float), scores, weights, order)
+
+
+class Concordance:
+    """Harrell's C, for scores of risk, with the pairs of R's `survival::concordance`.
+
+    An event is compared with the rows of its stratum that are at risk then, and that have no event
+    at that same time. A row is at risk after `start`, up to and including `time`.
+    """
+
+    def __init__(
+        self, time: Array, event: Array, strata: Array | None = None, start: Array | None = None
+    ) -> None:
+        n, happened = len(time), np.asarray(event) > 0
+        rows = np.r_[np.arange(n), np.flatnonzero(happened), np.arange(n)]
+        actions = np.repeat([_LEAVE, _COMPARE, _ENTER], [n, happened.sum(), n])
+        times = np.r_[np.full(n, -np.inf) if start is None else start, time[happened], time]
+        # Time runs backwards, so that the risk set is built up. Tied events enter after comparing.
+        turns = np.r_[np.zeros(n), np.ones(happened.sum()), 2 * happened]
+        order = np.lexsort((turns, -times, np.zeros_like(rows) if strata is None else strata[rows]))
+        self._steps = np.column_stack([rows, actions])[order]
+
+    def __call__(self, scores: Array, weights: Array) -> Array:
+        return _batched(_concordance, self._steps, scores, weights, None)
+
+
+def _batched(
+    kernel: Callable[..., None], data: Array, scores: Array, weights: Array, order: Array | None
+) -> Array:
+    shape = np.broadcast_shapes(np.shape(scores)[:-1], np.shape(weights)[:-1])
+    scores = np.ascontiguousarray(np.atleast_2d(scores), float)
+    order = np.argsort(scores) if order is None else np.atleast_2d(order)
+    weights = np.ascontiguousarray(weights, float)
+    weights = weights.reshape((1,) * (3 - weights.ndim) + weights.shape)
+    out = np.empty((len(weights), *np.broadcast_shapes((len(scores),), (weights.shape[1],))))
+    kernel(data, scores, np.ascontiguousarray(order, np.int64), weights, out)
+    return out.reshape(shape)
+
+
+@cached_kernel()
+def _auc(outcome: Array, scores: Array, orders: Array, weights: Array, out: Array) -> None:
+    for b in range(out.shape[1]):
+        score, order = scores[b % len(scores)], orders[b % len(scores)]
+        for m in range(len(weights)):
+            w = weights[m, b % weights.shape[1]]
+            events = below = tied_events = tied_others = pairs = 0.0
+            previous, undefined = np.nan, False
+            for i in order:
+                if score[i] != previous:
+                    pairs += tied_events * (below + tied_others / 2)
+                    events += tied_events
+                    below += tied_others
+                    tied_events = tied_others = 0.0
+                    previous = score[i]
+                    undefined |= np.isnan(previous) and w[i] != 0
+                tied_events += w[i] * outcome[i]
+                tied_others += w[i] * (1 - outcome[i])
+            pairs += tied_events * (below + tied_others / 2)
+            total = (events + tied_events) * (below + tied_others)
+            out[m, b] = np.nan if undefined or total == 0 else pairs / total
+
+
+@cached_kernel()
+def _concordance(steps: Array, scores: Array, orders: Array, weights: Array, out: Array) -> None:
+    """The weight at risk below each score is kept in a Fenwick (1994) tree."""
+    n = scores.shape[1]
+    rank, tree, tied = np.empty(n, np.int64), np.empty(n + 1), np.empty(n + 1)
+    for b in range(out.shape[1]):
+        score, order = scores[b % len(scores)], orders[b % len(scores)]
+        distinct, previous = 0, np.nan
+        for i in order:
+            distinct += score[i] != previous
+            rank[i], previous = distinct, score[i]
+        for m in range(len(weights)):
+            w = weights[m, b % weights.shape[1]]
+            tree[:], tied[:] = 0.0, 0.0
+            at_risk = pairs = total = 0.0
+            rows_at_risk = 0
+            for s in range(len(steps)):
+                i, action = steps[s, 0], steps[s, 1]
+                if w[i] == 0:
+                    continue
+                if np.isnan(score[i]):
+                    pairs = np.nan
+                if action != _COMPARE:
+                    rows_at_risk += action
+                    at_risk += action * w[i]
+                    tied[rank[i]] += action * w[i]
+                    node = rank[i]
+                    while node <= distinct:
+                        tree[node] += action * w[i]
+                        node += node & -node
+                elif rows_at_risk:  # counted, since weights that have left may not cancel exactly
+                    lower, node = tied[rank[i]] / 2, rank[i] - 1
+                    while node:
+                        lower += tree[node]
+                        node &= node - 1
+                    pairs += w[i] * lower
+                    total += w[i] * at_risk
+            out[m, b] = pairs / total if total else np.nan

@@ -32,7 +32,7 @@ _OPTION_OF_KEYWORD = {
 }
 _KEYWORD = re.compile(rf"(?<![\w'])({'|'.join(_OPTION_OF_KEYWORD)})\b(?!')")
 _SETTING = re.compile(
-    r"""(?<![-\w'(])(--[a-z-]+|weights|method|kind|family|penalty|lam)=(?:["']([\w-]+)["']|(?=[\d.]))"""
+    r"""(?<![-\w'(])(--[a-z-]+|weights|method|kind|family|penalty|lam|metric|measure|rule|lambdas)=(?:["']([\w-]+)["']|(?=[\d.]))"""
 )
 
 warned: list[str] = []  # The running command's warnings, which a report repeats.

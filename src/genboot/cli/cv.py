@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Annotated, Any, Literal
 
+import typer
+
 import genboot as gb
 from genboot.cli.options import (
     DataOptions,
@@ -30,8 +32,9 @@ def cv(
         str, option("A count, loo to leave out one at a time, or a column of labels.", "K")
     ] = "10",
     repeats: Annotated[int, option("Average over this many random divisions.", "R")] = 1,
-    measure: Annotated[
-        Literal["deviance", "mse", "mae", "misclassification"], option("The held-out error.")
+    metric: Annotated[
+        Literal["deviance", "mse", "mae", "brier", "misclassification", "auc", "concordance"],
+        typer.Option("--metric", "--measure", help="What scores the held-out rows."),
     ] = "deviance",
     resamples: Annotated[int, option("Bootstrap the curve, for a band.", "B")] = 0,
     weights: Annotated[
@@ -42,13 +45,18 @@ def cv(
         int | None, option("Nest the tuning in K folds, for the tuned model's error.", "K")
     ] = None,
     curve: Annotated[bool, option("Print the error at each λ, not the coefficients.")] = False,
+    held_out: Annotated[bool, option("Print each row's held-out prediction instead.")] = False,
     run: RunOptions,
     output: OutputOptions,
 ) -> None:
     """Held-out error and, with a --penalty, the choice of its weight λ."""
     require_share("confidence_level", level)
-    if inner_folds is not None and (resamples or curve):
-        raise GenbootError("--inner-folds cannot be combined with --resamples or --curve.")
+    if inner_folds is not None and (resamples or curve or held_out):
+        raise GenbootError(
+            "--inner-folds cannot be combined with --resamples, --curve or --held-out."
+        )
+    if curve and held_out:
+        raise GenbootError("--curve and --held-out each print a table. Give one of them.")
     is_column = not folds.lstrip("-").isdecimal() and folds != "loo"
     grid = numbers("--lambdas", lambdas)
     model = data.model(family.chosen(), folds if is_column else None, penalty=penalty.chosen())
@@ -56,7 +64,7 @@ def cv(
         "lambdas": grid,
         "folds": folds if is_column or folds == "loo" else int(folds),
         "repeats": repeats,
-        "measure": measure,
+        "metric": metric,
         **run.keywords(model),
     }
     if inner_folds is not None:
@@ -70,4 +78,7 @@ def cv(
     summary = result.summary(level)
     if curve:
         summary = dataclasses.replace(summary, table=result.table(level))
+    if held_out:
+        table = result.held_out.rename_axis("row").to_frame()
+        summary = dataclasses.replace(summary, table=table)
     output.show(result, summary, plots, run.seed)

@@ -24,16 +24,16 @@ def plot_curve(
     choices: Array,
     measure: str,
 ) -> Figure:
-    """A curve (`error` and `std_error` by λ) and, with a band, the resamples' choices of λ."""
+    """A curve (a mean, then `std_error`, by λ) and, with a band, the resamples' choices of λ."""
     figure, axes = single_panel(height=4.0 if band is None else 5.2)
     lambdas, finite = curve.index.to_numpy(), curve.where(np.isfinite(curve))
-    mean, se = finite["error"], finite["std_error"]
+    mean, se = finite.iloc[:, 0], finite["std_error"]
     if band is not None:
         band = band.where(np.isfinite(band))
         label = f"{100 * level:g}% bootstrap band"
         axes.fill_between(lambdas, band["lower"], band["upper"], color=PALEST_BLUE, label=label)
     axes.fill_between(lambdas, mean - se, mean + se, color=PALE_BLUE, label="± 1 standard error")
-    axes.plot(lambdas, mean, color=BLUE, label="Held-out error")
+    axes.plot(lambdas, mean, color=BLUE, label=f"Held-out {curve.columns[0]}")
     _error_axis(axes, mean.to_numpy(), measure)
     _lambda_axis(axes, lambdas, marks)
     if band is not None:

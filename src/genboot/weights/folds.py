@@ -94,10 +94,23 @@ class Folds:
         """Whether each partition holds every row exactly once, and holds it out entirely."""
         return len(self.rows) == self.repeats * self.n_rows and bool((self.shares == 1).all())
 
+    @property
+    def labels(self) -> Array:
+        """The fold of each entry of `rows`."""
+        return np.arange(len(self)).repeat(np.diff(self.bounds))
+
     def held(self, fold: int) -> tuple[Array, Array]:
         """A fold's rows and their shares."""
         part = slice(self.bounds[fold], self.bounds[fold + 1])
         return self.rows[part], self.shares[part]
+
+    def taken(self, folds: range | Array) -> "Folds":
+        """Some of the folds, as one partition."""
+        chosen, sizes = np.asarray(folds, np.int64), np.diff(self.bounds)[folds]
+        bounds = np.r_[0, np.cumsum(sizes)]
+        places = np.arange(bounds[-1]) + (self.bounds[chosen] - bounds[:-1]).repeat(sizes)
+        entries = self.rows[places], self.shares[places]
+        return Folds(*entries, bounds, self.multiplicity[chosen], self.n_rows)
 
     def training(self, folds: range | Array) -> Array:
         """(len(folds), n): the weights that leave out each of these folds."""

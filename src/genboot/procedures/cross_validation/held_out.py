@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.procedures.cross_validation.scoring import RowScorer, TotalScorer, scorer_for
+from genboot.procedures.cross_validation.one_out import one_step_predictions
+from genboot.procedures.cross_validation.scoring import scorer_for
+from genboot.procedures.row_predictions import RowPredictor
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Solutions, Solver, block_size, split
 from genboot.weights import Folds, Grid, Plan, Point, Sampler, Stream
 from genboot.weights.sampler import Given
@@ -67,15 +70,30 @@ class FoldErrors:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A solver that reads row weights, a grid and a scorer."""
+    """A solver that reads row weights, a grid and a `Scorer`.
+
+    Attributes:
+        known: (F,) for folds of one row, the linear predictors that need no refit, or else NaN.
+            They hold only for the data as they are, and not for a resample.
+    """
 
     solver: Solver
     grid: Grid
-    scorer: RowScorer | TotalScorer
+    scorer: Any
+    known: Array | None = None
+
+    @property
+    def together(self) -> bool:
+        """Whether a division's folds must all be scored in one call."""
+        return self.scorer.pooled or self.known is not None
 
     def __call__(self, weights: Array, folds: Folds, chosen: range) -> FoldErrors:
         """Score the `chosen` folds, all of one division, under replicates' weights (B, n)."""
-        fits, usable = self._fits(weights, folds, chosen)
+        if self.together:
+            folds = folds.taken(chosen)
+            linear = _predictions(self, self.scorer.predictor, weights, folds)
+            return FoldErrors(*self.scorer.together(linear, weights, folds))
+        fits, usable = _fits(self.solver, self.grid, weights, self.scorer.weights, folds, chosen)
         parts = [
             self.scorer(_of_fold(fits, f, len(chosen)), weights, *folds.held(fold))
             for f, fold in enumerate(chosen)
@@ -84,21 +102,50 @@ class HeldOut:
         sums[~usable] = np.nan
         return FoldErrors(sums, totals, skipped)
 
-    def _fits(self, weights: Array, folds: Folds, chosen: range) -> tuple[Solutions, Array]:
-        """The fits, and (B, F) whether each had any row to fit."""
-        present = weights * self.scorer.weights > 0
-        inside = [
-            present[:, rows[shares == 1]].sum(axis=1) for rows, shares in map(folds.held, chosen)
-        ]
-        usable = np.transpose(inside) < present.sum(axis=1, keepdims=True)
-        if folds.whole and usable.all() and hasattr(self.solver, "solve_folds"):
-            first = chosen.start // folds.count * folds.n_rows
-            order = folds.rows[first : first + folds.n_rows]
-            bounds = folds.bounds[chosen.start : chosen.stop + 1] - first
-            return self.solver.solve_folds(weights, order, bounds, self.grid), usable
-        training = weights[:, None] * folds.training(chosen)
-        training[~usable] = 1
-        return self.solver.solve(training.reshape(-1, folds.n_rows), self.grid), usable
+
+def _fits(
+    solver: Solver, grid: Grid, weights: Array, own: Array, folds: Folds, chosen: range
+) -> tuple[Solutions, Array]:
+    """The fits, and (B, F) whether each had any row to fit. `own` are the model's weights."""
+    present = weights * own > 0
+    inside = [present[:, rows[shares == 1]].sum(axis=1) for rows, shares in map(folds.held, chosen)]
+    usable = np.transpose(inside) < present.sum(axis=1, keepdims=True)
+    if folds.whole and usable.all() and hasattr(solver, "solve_folds"):
+        first = chosen.start // folds.count * folds.n_rows
+        order = folds.rows[first : first + folds.n_rows]
+        bounds = folds.bounds[chosen.start : chosen.stop + 1] - first
+        return solver.solve_folds(weights, order, bounds, grid), usable
+    training = weights[:, None] * folds.training(chosen)
+    training[~usable] = 1
+    return solver.solve(training.reshape(-1, folds.n_rows), grid), usable
+
+
+def held_out_predictions(
+    exact: ExactSolver, predictor: RowPredictor, folds: Folds, at: Point
+) -> Array:
+    """The linear predictor of each entry of `folds.rows`, from the fit without its fold."""
+    grid, ones = Grid.of(*at), np.ones((1, folds.n_rows))
+    held_out = HeldOut(exact, grid, None, one_step_predictions(exact, folds))
+    return _predictions(held_out, predictor, ones, folds.taken(range(len(folds))))[0, 0]
+
+
+def _predictions(held_out: HeldOut, predictor: RowPredictor, weights: Array, folds: Folds) -> Array:
+    """(B, K, entries) the same, under replicates' weights (B, n)."""
+    shape = len(weights), len(held_out.grid)
+    linear, places = np.empty((*shape, len(folds.rows))), np.arange(len(folds.rows))
+    if held_out.known is not None:
+        linear[:], places = held_out.known, np.flatnonzero(np.isnan(held_out.known))
+        folds = folds.taken(places)
+    size = min(block_size(folds.n_rows), 2**20 // (shape[1] * predictor.design.shape[1]))
+    for chosen in split(range(len(folds)), max(1, size // len(weights))):
+        fits, usable = _fits(
+            held_out.solver, held_out.grid, weights, predictor.weights, folds, chosen
+        )
+        for f, fold in enumerate(chosen):
+            own = predictor.linear(_of_fold(fits, f, len(chosen)), folds.held(fold)[0])
+            own = np.where(usable[:, f, None, None], own.reshape(*shape, -1), np.nan)
+            linear[..., places[folds.bounds[fold] : folds.bounds[fold + 1]]] = own
+    return linear
 
 
 def fold_solver(exact: ExactSolver, sampler: Sampler, grid: Grid, resampled: bool) -> Solver:

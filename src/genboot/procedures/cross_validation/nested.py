@@ -19,6 +19,7 @@ from genboot.procedures.cross_validation.held_out import (
     fold_blocks,
     with_folds,
 )
+from genboot.procedures.cross_validation.metrics import Metric
 from genboot.procedures.cross_validation.result import RULES, CrossValidationResult, chosen_position
 from genboot.procedures.cross_validation.run import Validation, solver_at
 from genboot.procedures.cross_validation.scoring import Measure
@@ -55,12 +56,12 @@ class NestedResult(TuningResult):
     def summary(self) -> Summary:
         """The error of the tuned model, beside the one that plain cross-validation reports."""
         cv = self.cv
-        k = chosen_position(cv.mean, cv.se, self.rule)
+        k = cv._position(self.rule)
         rows = {
             "nested": (self.mean, self.se),
             f"plain, at lambda_{self.rule}": (cv.mean[k], cv.se[k]),
         }
-        table = pd.DataFrame.from_dict(rows, "index", columns=["error", "std_error"])
+        table = pd.DataFrame.from_dict(rows, "index", columns=[cv._column, "std_error"])
         low, high = np.nanmin(self.fold_lambdas), np.nanmax(self.fold_lambdas)
         facts = self._facts | {
             "Measure": cv.measure,
@@ -99,6 +100,8 @@ def nested_cross_validate(
     eta: float | None = None,
     rule: str = "min",
     repeats: int = 1,
+    metric: Measure | None = None,
+    greater_is_better: bool | None = None,
     measure: Measure = "deviance",
     method: Any = "auto",
     rng: Any = None,
@@ -118,7 +121,9 @@ def nested_cross_validate(
         eta: As for `cross_validate`.
         rule: "min" or "1se".
         repeats: Random divisions into outer folds.
-        measure: As for `cross_validate`; it both chooses λ and scores it.
+        metric: As for `cross_validate`; it both chooses λ and scores it.
+        greater_is_better: As for `cross_validate`.
+        measure: As for `cross_validate`.
         method: As for `cross_validate`.
         rng: A seed or a NumPy generator.
         n_jobs: Workers.
@@ -146,9 +151,14 @@ def nested_cross_validate(
     plan = Plan.of(
         model, "multinomial", seed, Grid.of(0, exact.eta), n_resamples=0, inner_folds=count
     )
+    scoring = Metric.of(measure, metric, greater_is_better)
     validation = Validation.run(
-        exact, with_folds(plan, outer), lambdas, measure, method, n_jobs, progress
+        exact, with_folds(plan, outer), lambdas, scoring, method, n_jobs, progress
     )
+    if validation.held_out.scorer.pooled:
+        raise GenbootError(
+            f"The outer folds are too small to have their own {validation.measure}. Use fewer."
+        )
     cv, runner, held_out = validation.result(), validation.runner, validation.held_out
 
     parts = fold_blocks(inner(0), cv.path.size, runner.fit_cost)[1]
@@ -166,10 +176,10 @@ def nested_cross_validate(
     errors = replace(errors, sums=errors.sums[np.arange(len(outer)), chosen][:, None])
     mean, se = errors.curve(outer.multiplicity, outer.repeats)
     return NestedResult(
-        mean=float(mean[0]),
+        mean=float(held_out.scorer.sign * mean[0]),
         se=float(se[0]),
         fold_lambdas=cv.lambdas[chosen],
-        fold_errors=errors.means[:, 0],
+        fold_errors=held_out.scorer.sign * errors.means[:, 0],
         rule=rule,
         cv=cv,
         **NestedResult._run(runner, {"Folds": outer.describe(), "Inner folds": f"{count:,}"}),

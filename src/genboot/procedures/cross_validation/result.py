@@ -1,6 +1,8 @@
 """What `gb.cross_validate` returns."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +13,13 @@ from genboot.errors import GenbootError
 from genboot.limits import require_choice, require_share
 from genboot.model.model import Model
 from genboot.procedures.cross_validation.base import TuningResult
+from genboot.procedures.cross_validation.held_out import held_out_predictions
 from genboot.procedures.prediction import LinearPredictor
+from genboot.procedures.row_predictions import RowPredictor
 from genboot.report.summary import Summary
-from genboot.solvers import exact_solver, reported, reported_coefficients
-from genboot.weights import Grid
+from genboot.result import Packed
+from genboot.solvers import ExactSolver, exact_solver, reported, reported_coefficients
+from genboot.weights import Folds, Grid, Point
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,6 +46,7 @@ class CrossValidationResult(TuningResult):
         draws: (n_resamples, K) the curves of bootstrap resamples, as computed. They sit above
             `mean`, because each fit sees fewer distinct rows.
         measure: The name of the error.
+        greater_is_better: Whether it is a score, such as the AUC, whose largest value is best.
     """
 
     kind = "cross-validation"
@@ -54,11 +60,50 @@ class CrossValidationResult(TuningResult):
     measure: str
     _spread: Array  # (p,) each penalised column's standard deviation; 0 for the others
     _notes: list[str]
+    greater_is_better: bool = False
     _eta: float | None = None  # None in older files, which were at the model's own
+    _folds: Folds | None = field(default=None, metadata={"saved": False})
+    _saved_predictions: Array | None = None
+    _saved_rows: Array | None = None
+
+    @cached_property
+    def held_out(self) -> pd.Series:
+        """Each row's prediction from the fit without its fold, at `lambda_min`."""
+        if self._saved_predictions is None or self._saved_rows is None:
+            return self.held_out_at("min")
+        return self._by_row(self._saved_predictions, self._saved_rows)
+
+    def held_out_at(self, lam: float | str) -> pd.Series:
+        """The same at "min", "1se" or any λ: on the response's scale, and averaged over repeats."""
+        if (folds := self._folds) is None:
+            raise GenbootError("A saved file does not keep the folds. Cross-validate again.")
+        exact, position = self._exact(), self._on_grid(lam)
+        point = Point(
+            float(exact.checked(lam)[0] if position is None else self.lambdas[position]), exact.eta
+        )
+        predictor = RowPredictor.of(exact, point, "held_out", "Use fold_errors.")
+        with np.errstate(over="ignore"):
+            values = predictor.family.mean(held_out_predictions(exact, predictor, folds, point))
+        # A row of counts, or one with a frequency, has its individuals in several folds.
+        rows, places = np.unique(exact.model.rows[folds.rows], return_inverse=True)
+        units, known = exact.model.units, ~np.isnan(values)
+        counts = folds.shares * units.expand(units.copies)[folds.rows] * known
+        counts *= folds.multiplicity[folds.labels]
+        with np.errstate(invalid="ignore"):
+            sums = np.bincount(places, np.where(known, values, 0) * counts)
+            return self._by_row(sums / np.bincount(places, counts), rows)
+
+    def packed(self) -> Packed:
+        whole = self
+        with suppress(GenbootError):  # some models predict no rows
+            if self._model is not None and self._folds is not None:
+                rows = np.unique(self._model.rows[self._folds.rows])
+                whole = replace(self, _saved_predictions=self.held_out.to_numpy(), _saved_rows=rows)
+        return TuningResult.packed(whole)
 
     @property
     def lambda_min(self) -> float:
-        """The λ with the least error."""
+        """The λ with the least error, or the best score."""
         return float(self.lambdas[self._position("min")])
 
     @property
@@ -69,7 +114,7 @@ class CrossValidationResult(TuningResult):
     @property
     def lambda_draws(self) -> Array:
         """(n_resamples,) each resample's `lambda_min`: how unstable the choice is."""
-        curves = np.where(np.isnan(self.draws), np.inf, self.draws)
+        curves = np.where(np.isnan(self.draws), np.inf, self._sign * self.draws)
         found = np.isfinite(curves).any(axis=1)
         return np.where(found, self.lambdas[curves.argmin(axis=1)], np.nan)
 
@@ -109,12 +154,13 @@ class CrossValidationResult(TuningResult):
             if len(column := column[~np.isnan(column)]) and np.isfinite(np.median(column)):
                 ends = np.quantile(column, [tail, 1 - tail], method="inverted_cdf")
                 least = 0 if column.min() >= 0 else -np.inf
-                limits[k] = np.maximum(self.mean[k] + ends - np.median(column), least)
+                most = 1 if self.greater_is_better and column.max() <= 1 else np.inf
+                limits[k] = np.clip(self.mean[k] + ends - np.median(column), least, most)
         return pd.DataFrame(limits, pd.Index(self.lambdas, name="lambda"), ["lower", "upper"])
 
     def table(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """By λ: the error, its standard error, any band, and the penalised terms in the fit."""
-        table = pd.DataFrame({"error": self.mean, "std_error": self.se})
+        table = pd.DataFrame({self._column: self.mean, "std_error": self.se})
         table.index = pd.Index(self.lambdas, name="lambda")
         if len(self.draws):
             table[["lower", "upper"]] = self.band(confidence_level)
@@ -132,7 +178,7 @@ class CrossValidationResult(TuningResult):
             if band is not None:
                 text += f"; {100 * confidence_level:g}% band {band[k, 0]:.4g} to {band[k, 1]:.4g}"
             if name == "estimate":
-                facts["Held-out error"] = f"{text})"
+                facts[f"Held-out {self._column}"] = f"{text})"
             else:
                 facts[name] = f"{self.lambdas[k]:.6g}, with {text})"
         if band is not None and len(self.lambdas) > 1 and np.isfinite(self.lambda_draws).any():
@@ -143,8 +189,8 @@ class CrossValidationResult(TuningResult):
             )
         if len(self.lambdas) > 1:
             notes.append(
-                "The error at a chosen λ is optimistic, because the same folds chose it. "
-                "gb.nested_cross_validate gives the error of the tuned model."
+                f"The {self._column} at a chosen λ is optimistic, because the same folds chose it. "
+                f"gb.nested_cross_validate gives the {self._column} of the tuned model."
             )
         table = pd.DataFrame({name: self.path[k] for name, k in positions.items()})
         table.index = pd.Index(self.terms, name="term")
@@ -179,8 +225,20 @@ class CrossValidationResult(TuningResult):
     def _nonzero(self) -> Array:
         return np.count_nonzero(self.path[:, self._spread > 0], axis=1)
 
+    @property
+    def _sign(self) -> int:
+        return -1 if self.greater_is_better else 1
+
+    @property
+    def _column(self) -> str:
+        return "score" if self.greater_is_better else "error"
+
+    def _by_row(self, values: Array, rows: Array) -> pd.Series:
+        index = self._model.source.index if self._model else None
+        return pd.Series(values, rows if index is None else index[rows], name="held_out")
+
     def _position(self, rule: str) -> int:
-        return chosen_position(self.mean, self.se, rule)
+        return chosen_position(self._sign * self.mean, self.se, rule)
 
     def _on_grid(self, lam: float | str | None) -> int | None:
         if lam is None or isinstance(lam, str):
@@ -190,10 +248,14 @@ class CrossValidationResult(TuningResult):
         found = np.flatnonzero(self.lambdas == lam)
         return int(found[0]) if len(found) else None
 
-    def _solved(self, lam: Any) -> tuple[Any, Array]:
+    def _exact(self) -> ExactSolver:
         exact = exact_solver(self._live())
         if self._eta is not None:
             exact.eta = self._eta
+        return exact
+
+    def _solved(self, lam: Any) -> tuple[Any, Array]:
+        exact = self._exact()
         grid = Grid.of(*exact.checked(lam))
         probes = exact.fit(grid[0]._replace(lam=max(grid.lam[0], self.lambdas[0]))).probes
         return exact.solve(np.ones((1, len(exact.model.rows))), grid), probes

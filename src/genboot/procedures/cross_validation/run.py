@@ -21,8 +21,10 @@ from genboot.procedures.cross_validation.held_out import (
     with_folds,
 )
 from genboot.procedures.cross_validation.lambdas import automatic_lambdas, given_lambdas
+from genboot.procedures.cross_validation.metrics import Metric
+from genboot.procedures.cross_validation.one_out import one_step_predictions
 from genboot.procedures.cross_validation.result import CrossValidationResult, chosen_position
-from genboot.procedures.cross_validation.scoring import MEASURES, Measure, scorer_for
+from genboot.procedures.cross_validation.scoring import Measure
 from genboot.procedures.runner import Runner
 from genboot.solvers import ExactSolver, Solver, exact_solver, reported_coefficients, split
 from genboot.weights import Folds, Grid, Plan, Point, Stream, as_seed, random_stream
@@ -40,6 +42,8 @@ def cross_validate(
     *,
     eta: float | None = None,
     repeats: int = 1,
+    metric: Measure | None = None,
+    greater_is_better: bool | None = None,
     measure: Measure = "deviance",
     weights: Any = "multinomial",
     method: Any = "auto",
@@ -59,8 +63,11 @@ def cross_validate(
             so no copy of a row is on both sides.
         eta: The loss's parameter, such as a quantile's level, in place of the model's own.
         repeats: Average over this many random divisions into folds.
-        measure: "deviance" (for the Gaussian family, the squared error), "mse", "mae",
-            "misclassification", or a function `(y, prediction)` that returns each row's error.
+        metric: "deviance" (the default; for the Gaussian family, the squared error), "mse", "mae",
+            "brier", "misclassification", "auc", "concordance", or a function `(y, prediction)`
+            that returns a fold's score or each row's.
+        greater_is_better: Of such a function. By default, it is tried on good and poor predictions.
+        measure: As `metric`, but only for the mean of an error for each row.
         weights: The scheme of the resamples, as for `bootstrap`.
         method: "exact", "generator", a trained `Generator`, or "auto", which here is exact.
         rng: A seed or a NumPy generator.
@@ -71,7 +78,8 @@ def cross_validate(
     n_resamples = require_count("n_resamples", n_resamples, 0)
     plan = Plan.of(model, weights, seed, Grid.of(0, exact.eta), n_resamples=n_resamples)
     plan = with_folds(plan, read_folds(model, folds, seed, repeats))
-    validation = Validation.run(exact, plan, lambdas, measure, method, n_jobs, progress)
+    scoring = Metric.of(measure, metric, greater_is_better)
+    validation = Validation.run(exact, plan, lambdas, scoring, method, n_jobs, progress)
     return validation.result()
 
 
@@ -100,7 +108,7 @@ class Validation:
         exact: ExactSolver,
         plan: Plan,
         lambdas: Any,
-        measure: Measure,
+        metric: Metric,
         method: Any,
         n_jobs: int | None,
         progress: bool | None,
@@ -113,15 +121,17 @@ class Validation:
             grid = automatic_lambdas(exact) if automatic else np.zeros(1)
         require_room("The curves", max(plan.n_resamples, len(folds)), len(grid), "Ask for fewer.")
         require_room("The path", 2 * len(grid), len(exact.model.terms), "Use fewer lambdas.")
-        scorer = scorer_for(exact, measure, Point(grid[0], exact.eta))
-        name = getattr(measure, "__name__", "error").strip("<>").replace("lambda", "error")
-        if isinstance(measure, str):
-            name = MEASURES["mse" if scorer.squared else measure]
+        scorer = metric.scorer(exact, Point(grid[0], exact.eta), folds)
+        name = metric.name(scorer)
+        if scorer.pooled:
+            require_room("The predictions", 4 * len(grid), len(folds.rows), "Use fewer lambdas.")
 
         def scored(lambdas: Array, method: Any) -> Validation:
             job = replace(plan, grid=Grid.of(lambdas, exact.eta))
             runner = choose_runner(exact, job, method, None, n_jobs, progress)
             held_out = HeldOut(_solver(runner, resampled=False), job.grid, scorer)
+            if runner.generator is None and (scorer.pooled or metric.by_row):
+                held_out = replace(held_out, known=one_step_predictions(exact, folds))
             parts = _scored(runner, held_out, resampled=False)
             return cls(runner, held_out, folds, FoldErrors.joined(part for _, part in parts), name)
 
@@ -139,7 +149,13 @@ class Validation:
     @property
     def curve(self) -> tuple[Array, Array]:
         """The mean error at each λ, and its standard error."""
-        return self.errors.curve(self.folds.multiplicity, self.folds.repeats)
+        mean, se = self.errors.curve(self.folds.multiplicity, self.folds.repeats)
+        return mean, se * np.nan if self.held_out.scorer.pooled else se
+
+    def resampled_errors(self) -> Iterator[tuple[tuple[range, range], FoldErrors]]:
+        """As `_scored`, for the bootstrap resamples in order."""
+        solver = _solver(self.runner, resampled=True)
+        return _scored(self.runner, replace(self.held_out, solver=solver, known=None), True)
 
     def _resampled(self) -> Array:
         """(n_resamples, K) the curves of bootstrap resamples."""
@@ -147,9 +163,8 @@ class Validation:
         sums, totals = np.zeros((n_resamples, len(self.held_out.grid))), np.zeros((n_resamples, 1))
         if not n_resamples:
             return sums
-        held_out = replace(self.held_out, solver=_solver(self.runner, resampled=True))
         skipped = np.zeros(n_resamples, bool)
-        for (replicates, chosen), part in _scored(self.runner, held_out, resampled=True):
+        for (replicates, chosen), part in self.resampled_errors():
             multiplicity = self.folds.multiplicity[chosen]
             with np.errstate(invalid="ignore"):
                 sums[replicates] += multiplicity @ part.sums
@@ -175,6 +190,12 @@ class Validation:
             warn(" ".join(notes))
         if len(grid) > 1 and grid[-1].lam > 0 and _still_falling(mean, se):
             notes.append("The error is still falling at the smallest λ. Try smaller ones.")
+        scorer = self.held_out.scorer
+        if scorer.pooled:
+            notes.append(
+                "The folds are too small to score one by one, so their predictions are scored "
+                "together, with no standard error. That makes an AUC too low: prefer 5 or 10 folds."
+            )
         solved = exact.solve(np.ones((1, len(model.rows))), grid)
         path = solved.coefficients
         if solved.status.any():
@@ -185,12 +206,14 @@ class Validation:
             facts["Resamples"] = f"{len(draws):,}, {self.runner.plan.sampler.scheme.name}"
         return CrossValidationResult(
             lambdas=grid.lam,
-            mean=mean,
+            mean=scorer.sign * mean,
             se=se,
             path=path[0],
-            fold_errors=self.errors.means,
-            draws=draws,
+            fold_errors=scorer.sign * self.errors.means,
+            draws=scorer.sign * draws,
             measure=self.measure,
+            greater_is_better=scorer.sign < 0,
+            _folds=self.folds,
             _eta=exact.eta,
             _spread=spread * (model.factors > 0),
             _notes=notes,
@@ -199,6 +222,15 @@ class Validation:
 
     def _failures(self, mean: Array) -> list[str]:
         notes, remedy = [], "Merge rare levels, penalise their terms, or use more folds."
+        weights = self.held_out.scorer.weights[self.folds.rows] * self.folds.shares
+        weighted = np.bincount(self.folds.labels, weights, len(self.folds)) > 0
+        unscored = weighted & (self.errors.totals == 0) & (self.errors.skipped == 0)
+        if unscored.any():
+            cause = f"{unscored.sum():,} of {len(unscored):,} folds have no {self.measure}"
+            cure = "Use fewer folds, or spread the events evenly with resample_within."
+            if not self.errors.totals.any():
+                raise GenbootError(f"{cause}: it is undefined on their rows. {cure}")
+            notes.append(f"{cause}, as when one has no events, and are left out. {cure}")
         if len(mean) > 1 and not np.isfinite(mean).any():
             raise GenbootError(
                 "No λ has a finite error: without some fold, an unpenalised term runs off to "
@@ -253,6 +285,8 @@ def _scored(
 
     size = len(held_out.grid) * len(runner.exact.model.terms)
     together, parts = fold_blocks(folds, size, runner.fit_cost)
+    if held_out.together:
+        together, parts = 1, split(range(len(folds)), folds.count)
     blocks = [(some, part) for some in split(range(count), together) for part in parts]
     errors = runner.stream(job, blocks, min(together, count) * len(parts[0]), "Cross-validating")
     return zip(blocks, errors, strict=True)
@@ -260,5 +294,5 @@ def _scored(
 
 def _still_falling(mean: Array, se: Array) -> bool:
     """Whether the least error is at the last λ, and the last stretch of the grid lowered it."""
-    last = chosen_position(mean, se, "min") == len(mean) - 1
-    return bool(last and mean[-1] < 0.995 * mean[-min(10, len(mean))])
+    last, before = chosen_position(mean, se, "min") == len(mean) - 1, mean[-min(10, len(mean))]
+    return bool(last and mean[-1] < before * (0.995 if before > 0 else 1.005))

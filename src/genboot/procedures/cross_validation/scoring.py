@@ -9,37 +9,41 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.families import LinearFamily
 from genboot.limits import require_choice
+from genboot.procedures.row_predictions import LEAST_CHANCE, RowPredictor
 from genboot.solvers import ExactSolver, Solutions, Status, reported
-from genboot.weights import Point
+from genboot.weights import Folds, Point
 
-Measure = str | Callable[[Array, Array], Array]
+Measure = str | Callable[..., Any]
 
 MEASURES = {
     "deviance": "deviance",
     "mse": "squared error",
     "mae": "absolute error",
     "misclassification": "misclassification rate",
+    "brier": "Brier score",
 }
-_LEAST_CHANCE = 1e-5  # as in glmnet, so that one confident miss cannot swamp the curve
 _PREDICTIONS = 2**17  # at a time, to stay in cache
 
 
 def scorer_for(exact: ExactSolver, measure: Measure, point: Point) -> "RowScorer | TotalScorer":
     """The scorer of a model. It raises if the full data have no fit at this λ and η."""
-    model, family, design = exact.model, exact.model.family, exact.design
+    model, family = exact.model, exact.model.family
     if not callable(measure):
         require_choice("measure", measure, tuple(MEASURES))
-    if measure == "misclassification" and not family.binary:
-        raise GenbootError("measure='misclassification' needs the binomial family. Use 'deviance'.")
-    if measure != "deviance" and not family.linear:
-        raise GenbootError(f"A {family.name} model predicts no response. Use measure='deviance'.")
-    probes = exact.fit(point).probes
-    if family.linear and design:
-        offset = np.zeros(len(model.rows)) + design.offset
-        data = design.matrix, model.response, offset, model.weights
-        return RowScorer(*data, family.linear, point.eta, measure, probes)
+    if measure != "deviance" and family.has_baseline:
+        raise GenbootError(
+            f"A {family.name} model predicts no response. Use metric='deviance' or 'concordance'."
+        )
+    if measure != "deviance" or (family.linear and exact.design):
+        predictor = RowPredictor.of(exact, point, "This error", "Use measure='deviance'.")
+        if measure in ("misclassification", "brier") and not predictor.family.binary:
+            raise GenbootError(
+                f"The {MEASURES[str(measure)]} needs a binary response, as the binomial family "
+                "has. Use 'deviance' or 'mse'."
+            )
+        return RowScorer(predictor, measure)
+    exact.fit(point)
     from genboot.xla import padded_size
 
     # A partial likelihood shifts with the scale of the weights, so an individual's averages 1.
@@ -53,19 +57,19 @@ def scorer_for(exact: ExactSolver, measure: Measure, point: Point) -> "RowScorer
 class RowScorer:
     """Scores each held-out row by its own prediction."""
 
-    design: Array
-    response: Array
-    offset: Array
-    weights: Array
-    family: LinearFamily
-    eta: float
+    predictor: RowPredictor
     measure: Measure
-    probes: Array
+    sign = 1
+    pooled = False
+
+    @property
+    def weights(self) -> Array:
+        return self.predictor.weights
 
     @property
     def squared(self) -> bool:
         """Whether the error is the linear predictor's squared error."""
-        return self.family.quadratic and self.measure in ("deviance", "mse")
+        return self.predictor.family.quadratic and self.measure in ("deviance", "mse")
 
     def __call__(
         self, fits: Solutions, weights: Array, rows: Array, shares: Array
@@ -86,28 +90,37 @@ class RowScorer:
         for first in range(0, len(rows), step):
             part, part_weights = rows[first : first + step], held[:, first : first + step]
             if failed:
-                errors = self._errors_after_failure(fits, part)
+                errors = self._errors_of_limits(self.predictor.linear(fits, part), part)
+                errors = errors.reshape(count, n_values, -1)
                 unconverged = (fits.status == Status.UNCONVERGED)[..., None]
                 unknown = np.isnan(errors).all(axis=1) & ~unconverged.all(axis=1)
                 skipped += np.count_nonzero(unknown * part_weights, axis=1)
                 part_weights[unknown] = 0
                 errors = np.where(part_weights[:, None] > 0, errors, 0)
             else:
-                linear = fits.coefficients.reshape(-1, p) @ self.design[part].T
-                linear += self.offset[part]
-                errors = self._errors(linear, self.response[part]).reshape(count, n_values, -1)
+                linear = self.predictor.linear(fits, part)
+                errors = self._errors(linear, self.predictor.response[part])
+                errors = errors.reshape(count, n_values, -1)
                 if not self.squared:  # an overflow on a row that the replicate lacks is no error
                     errors = np.where(part_weights[:, None] > 0, errors, 0)
             sums += (errors @ part_weights[..., None])[..., 0]
         return sums, held.sum(axis=1), skipped
 
+    def together(self, linear: Array, weights: Array, folds: Folds) -> tuple[Array, Array, Array]:
+        """The same for each of F folds of one row, from their linear predictors (B, K, F)."""
+        errors = self._errors_of_limits(linear.reshape(-1, len(folds)), folds.rows)
+        held = weights[:, folds.rows] * (self.weights[folds.rows] * folds.shares)
+        unknown = np.isnan(linear).all(axis=1) & (held > 0)
+        held = np.where(unknown, 0, held)[..., None]
+        return np.where(held > 0, errors.reshape(linear.shape).mT, 0) * held, held[..., 0], unknown
+
     @cached_property
     def _linear_range(self) -> Array:
-        return np.sort(self.family.link(np.array([_LEAST_CHANCE, 1 - _LEAST_CHANCE])))
+        return np.sort(self.predictor.family.link(np.array([LEAST_CHANCE, 1 - LEAST_CHANCE])))
 
     def _errors(self, linear: Array, y: Array) -> Array:
         """Each row's error. `linear` is overwritten."""
-        family, measure = self.family, self.measure
+        family, measure = self.predictor.family, self.measure
         if self.squared:
             linear -= y
             return np.square(linear, out=linear)
@@ -115,31 +128,32 @@ class RowScorer:
             if measure == "deviance":
                 if family.binary:
                     np.clip(linear, *self._linear_range, out=linear)
-                return 2 * (family.loss(linear, y, self.eta) - family.least_loss(y))
+                return 2 * (family.loss(linear, y, self.predictor.eta) - family.least_loss(y))
             if measure == "misclassification":
                 return np.where(family.mean(linear) > 0.5, 1 - y, y) + 0 * linear
             predicted = family.mean(linear)
+            if measure == "brier":  # a proportion stands for its trials
+                return (y - predicted) ** 2 + y * (1 - y)
             if not callable(measure):
                 return np.abs(y - predicted) ** (2 if measure == "mse" else 1)
         errors = np.asarray(measure(np.tile(y, len(linear)), predicted.ravel()), float)
         if errors.shape != (linear.size,):
             raise GenbootError(
                 "measure(y, prediction) must return an error for each row, not their mean: for "
-                "example, lambda y, prediction: abs(y - prediction)."
+                "example, lambda y, prediction: abs(y - prediction). Or pass it as metric=."
             )
         return errors.reshape(linear.shape) + 0 * linear
 
-    def _errors_after_failure(self, fits: Solutions, rows: Array) -> Array:
-        design, offset = self.design[rows], self.offset[rows]
-        scale = np.abs(self.probes @ design.T).max(axis=0)
-        linear = reported(lambda theta, _: theta @ design.T + offset, fits, scale)
-        errors = self._errors(np.clip(linear, -1e300, 1e300), self.response[rows])
-        return np.where(errors > 1e290, np.inf, errors).reshape(*fits.status.shape, -1)
+    def _errors_of_limits(self, linear: Array, rows: Array) -> Array:
+        """The errors of linear predictors (m, rows) that may be infinite."""
+        errors = self._errors(np.clip(linear, -1e300, 1e300), self.predictor.response[rows])
+        return np.where(errors > 1e290, np.inf, errors)
 
     def _from_moments(self, coefficients: Array, held: Array, rows: Array) -> Array:
         """Squared errors as quadratic forms, whose cost does not grow with rows × λ."""
         # Uncentred columns and responses would cancel.
-        design, y = self.design[rows], self.response[rows] - self.offset[rows]
+        own = self.predictor
+        design, y = own.design[rows], own.response[rows] - own.offset[rows]
         means, sums = design.mean(axis=0), np.empty(coefficients.shape[:2])
         columns = np.column_stack([design - means, np.ones((len(rows), 2))])
         for b, (path, weights) in enumerate(zip(coefficients, held, strict=True)):
@@ -161,7 +175,8 @@ class TotalScorer:
     losses: Any
     weights: Array
     eta: float
-    squared = False
+    squared = pooled = False
+    sign = 1
 
     def __call__(
         self, fits: Solutions, weights: Array, rows: Array, shares: Array

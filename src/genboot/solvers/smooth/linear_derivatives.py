@@ -116,15 +116,18 @@ class LinearDerivatives(RowDerivatives):
 
     def _row_derivatives(self, chunk: slice | Array, linear: Array) -> list[Array]:
         """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
-        family, response = self.losses.family, self.losses.response[chunk]
-        if (code := code_of(family)) is not None:
-            with np.errstate(all="ignore"):
-                values = family.loss(linear, response, self.objective.eta)
-                return [values, *slope_and_curvature(code, linear, response)]
-        response = np.broadcast_to(response, linear.shape).ravel()
-        loss = _Loss(family, float(self.objective.eta))
-        flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
-        return [part.reshape(linear.shape) for part in flat]
+        losses = self.losses
+        return row_derivatives(losses.family, self.objective.eta, linear, losses.response[chunk])
+
+
+def row_derivatives(family: LinearFamily, eta: float, linear: Array, y: Array) -> list[Array]:
+    """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
+    if (code := code_of(family)) is not None:
+        with np.errstate(all="ignore"):
+            return [family.loss(linear, y, eta), *slope_and_curvature(code, linear, y)]
+    response, loss = np.broadcast_to(y, linear.shape).ravel(), _Loss(family, float(eta))
+    flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
+    return [part.reshape(linear.shape) for part in flat]
 
 
 @pytree("family")

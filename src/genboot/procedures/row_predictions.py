@@ -1,0 +1,81 @@
+"""A model's predictions for its own rows, which validation and cross-validation score."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from genboot.arrays import Array
+from genboot.errors import GenbootError
+from genboot.families import Family
+from genboot.model.model import Model
+from genboot.solvers import ExactSolver, Solutions, reported
+from genboot.weights import Point
+
+LEAST_CHANCE = 1e-5  # as in glmnet, so that one confident miss cannot swamp a score
+Rows = Array | slice
+
+
+def predicting_family(model: Model, purpose: str, remedy: str) -> Family:
+    """The family of a row given its linear predictor, or a refusal if there is no such thing."""
+    family = getattr(model.family, "conditional", model.family)  # a new group's intercept is 0
+    if model.table.design is None or not (family.linear or family.has_baseline):
+        raise GenbootError(
+            f"{purpose} needs a single prediction for each row, which this {family.name} model "
+            f"does not make. {remedy}"
+        )
+    return family
+
+
+@dataclass(frozen=True)
+class RowPredictor:
+    """The linear predictor of a model's rows, with their responses and weights."""
+
+    family: Any
+    design: Array
+    offset: Array
+    response: Array
+    weights: Array
+    baselines: Array | None
+    eta: float
+    probes: Array
+
+    @classmethod
+    def of(cls, exact: ExactSolver, point: Point, purpose: str, remedy: str) -> "RowPredictor":
+        """`purpose` and `remedy` begin and end the refusal of a model that predicts no row."""
+        model = exact.model
+        family, design = predicting_family(model, purpose, remedy), model.design()
+        if others := len(model.terms) - design.shape[1]:
+            design = np.pad(design, [(0, 0), (0, others)])
+        offset = np.zeros(len(design)) + (0 if model.offset is None else model.offset)
+        rows = design, offset, model.response, model.weights, model.baselines
+        return cls(family, *rows, point.eta, exact.fit(point).probes)
+
+    def linear(self, fits: Solutions, rows: Rows = slice(None)) -> Array:
+        """(B·K, rows), with NaN where a fit does not determine a row and ±inf where it diverges."""
+        design, offset = self.design[rows], self.offset[rows]
+
+        def linear(theta: Array, _: Rows) -> Array:
+            values = theta @ design.T
+            values += offset
+            return values
+
+        scale = np.abs(self.probes @ design.T).max(axis=0) if fits.status.any() else offset
+        return reported(linear, fits, scale)
+
+    def concordance(self, rows: Rows = slice(None)) -> Callable[[Array, Array], Array]:
+        """Maps these rows' linear predictors and weights to the share of pairs in the right order.
+
+        For events, that is the AUC.
+        """
+        from genboot.inference.concordance import Concordance, auc
+
+        y = self.response[rows]
+        if self.family.binary:
+            return partial(auc, y)
+        if y.ndim == 1:
+            return Concordance(-y, np.ones(len(y)))
+        strata = None if self.baselines is None else self.baselines[rows]
+        return Concordance(y[:, 0], y[:, 1], strata, y[:, 2] if y.shape[1] > 2 else None)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from genboot.procedures.quantiles.run import quantile_process
     from genboot.procedures.quantity import Statistic
     from genboot.procedures.train import train
+    from genboot.procedures.validation.run import validate
     from genboot.solvers.solve import solve
     from genboot.weights.schemes import MovingBlock
 
@@ -53,6 +54,7 @@ _HOMES = {
     "solve": "solvers.solve",
     "stability_selection": "procedures.cross_validation.stability",
     "train": "procedures.train",
+    "validate": "procedures.validation.run",
 }
 __all__ = list(_HOMES)
 

@@ -11,6 +11,7 @@ from genboot.cli.cv import cv
 from genboot.cli.quantiles import quantiles
 from genboot.cli.stability import stability
 from genboot.cli.train import train
+from genboot.cli.validate import validate
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bootstrap, cv, quantiles, stability, train):
+for command in (bootstrap, cv, quantiles, stability, train, validate):
     add_command(app, command)
 
 

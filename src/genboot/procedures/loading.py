@@ -18,6 +18,7 @@ _OPENERS = {
     "cross-validation": "cross_validation.result:CrossValidationResult.unpacked",
     "nested cross-validation": "cross_validation.nested:NestedResult.unpacked",
     "stability selection": "cross_validation.stability:StabilityResult.unpacked",
+    "validation": "validation.result:ValidationResult.unpacked",
 }
 
 

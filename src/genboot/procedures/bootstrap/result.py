@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from genboot import storage
 from genboot.arrays import Array
@@ -116,6 +117,20 @@ class BootstrapResult(Draws):
         linked = type(model.family).mean is not Family.mean
         metadata = replace(result._metadata, axis=axis)
         return replace(result, _metadata=metadata, _linear=linear if linked else None)
+
+    def prediction_interval(
+        self, new_data: Any, confidence_level: float = 0.95, offset: Any = None
+    ) -> pd.DataFrame:
+        """Limits for a new observation of a continuous response: `prediction`, `lower`, `upper`.
+
+        The errors need not be normal. `new_data` and `offset` are as for `predict`.
+        """
+        from genboot.procedures.prediction_intervals import prediction_intervals
+
+        replicates, quantity = self._live()
+        if quantity.steps:
+            raise GenbootError("Call prediction_interval on the result for the coefficients.")
+        return prediction_intervals(replicates, new_data, confidence_level, offset)
 
     def extend(self, n_resamples: int) -> "BootstrapResult":
         """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""

@@ -1,0 +1,1 @@
+"""Bootstrap validation of a prediction model."""

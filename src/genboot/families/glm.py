@@ -42,9 +42,8 @@ class Binomial(LinearFamily):
     def loss(self, linear: Any, y: Any, eta: Any) -> Any:
         # Unlike logaddexp, this keeps its digits in both tails and its gradient needs no logarithm.
         xp = linear.__array_namespace__()
-        positive = linear > 0
-        tail = xp.log1p(xp.exp(xp.where(positive, -linear, linear)))
-        return xp.where(positive, 1 - y, -y) * linear + tail
+        positive = (linear > 0).astype(linear.dtype)  # in NumPy, quicker than `where`
+        return (positive - y) * linear + xp.log1p(xp.exp((1 - 2 * positive) * linear))
 
     def read_response(self, columns: pd.DataFrame) -> tuple[Array, str | None]:
         y, event = super().read_response(columns)

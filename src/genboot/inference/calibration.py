@@ -8,7 +8,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.kernels import cached_kernel
 
-_BINS = 256
+_BINS = 128
 _SPAN = 2 / 3
 _LEVELS = np.linspace(0.02, 0.98, 49)
 

@@ -20,11 +20,15 @@ Rows = Array | slice
 
 def predicting_family(model: Model, purpose: str, remedy: str) -> Family:
     """The family of a row given its linear predictor, or a refusal if there is no such thing."""
-    family = getattr(model.family, "conditional", model.family)  # a new group's intercept is 0
-    if model.table.design is None or not (family.linear or family.has_baseline):
+    # A new group's random intercept is 0, and a dispersion does not change the mean.
+    family = model.family
+    family = getattr(family, "conditional", None) or getattr(family, "at_bound", None) or family
+    whole = model.table.design is not None and not getattr(model, "absorbed", ())
+    if not whole or not (family.linear or family.has_baseline):
         raise GenbootError(
-            f"{purpose} needs a single prediction for each row, which this {family.name} model "
-            f"does not make. {remedy}"
+            f"{purpose} needs a single prediction for each row, which a model does not make if "
+            "it has several categories or absorbed effects, or comes from a loss or a statistic. "
+            f"{remedy}"
         )
     return family
 

@@ -27,7 +27,7 @@ from genboot.procedures.validation.scores import ORIGINAL, OWN, Scored, Scorer
 from genboot.solvers import Fit, Solutions, Status, exact_solver, split
 from genboot.weights import Grid, Plan, Point, Units, as_seed
 
-_REFUSAL = "Validation", "gb.cross_validate gives the held-out loss of any model."
+_REFUSAL = "Validation", "Use gb.cross_validate for the held-out loss."
 _PREDICTIONS = 2**15  # scored at a time, to stay in cache
 _ROW_COST = 6e-8  # nominal seconds to score one row under one fit
 
@@ -169,8 +169,7 @@ def _result(
     lam: float,
     lambda_draws: Array,
 ) -> ValidationResult:
-    model, ones = runner.exact.model, np.ones((1, len(scorer.predictor.weights)))
-    apparent, chance = scorer(fit.solution, ones, ones, tight=True), scorer.no_information(fit)
+    model, apparent, chance = runner.exact.model, scorer.apparent(fit), scorer.no_information(fit)
     names, draws = list(scored.scores), np.stack(list(scored.scores.values()), axis=2)
     missing = ~np.isfinite(draws[OWN] - draws[ORIGINAL])
     if missing.all():
@@ -213,14 +212,14 @@ def _failures(names: list[str], missing: Array, status: Array) -> list[str]:
         )
     if diverged := np.count_nonzero((status == Status.PARTIAL) & ~lost):
         notes.append(
-            f"{diverged:,} of {count:,} replicates diverge (separation, or a level with no events). "
-            f"They are scored at their limits, with predictions kept {LEAST_CHANCE:g} from certain."
+            f"{diverged:,} of {count:,} replicates diverge (separation, or a level with no "
+            f"events). They are scored at their limits, kept {LEAST_CHANCE:g} from certainty."
         )
     if (rest := missing[~lost]).any():
         which = listed(np.array(names)[rest.any(axis=0)])
         notes.append(
-            f"In {rest.any(axis=1).sum():,} of {count:,} replicates {which} is undefined and left "
-            "out, as when the predictions are constant or separate the outcomes."
+            f"{rest.any(axis=1).sum():,} of {count:,} replicates are left out of {which} alone, "
+            "as when the predictions are constant or separate the outcomes."
         )
     if lost.any() or diverged:
         notes.append("Merge rare levels, drop terms, or add penalty='ridge'.")

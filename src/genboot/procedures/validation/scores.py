@@ -1,7 +1,7 @@
 """How well fits predict: on their own resample, on the original rows, and on the rows left out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from genboot.weights import Point
 
 OWN, ORIGINAL, LEFT_OUT = range(3)
 _LAST_STEP = 0.1  # in standard errors, which leaves an error of about 0.001
-_MOST_PREDICTIONS = 512  # that are paired with every response, for the no-information error
+_MOST_PREDICTIONS = 256  # that are paired with every response, for the no-information error
 
 
 class Scored(NamedTuple):
@@ -67,10 +67,17 @@ class Scorer:
         elif not family.has_levels:
             smoother = Smoother.of(_bounded(linear[None], ends, weights)[0], weights, family.mean)
         ranks = family.binary or family.has_baseline
-        free = model.intercept or family.has_baseline
-        calibrated = free and model.penalty is None and family is model.family
         concordance = predictor.concordance() if ranks else None
-        return cls(predictor, ends, calibrated, float(count), concordance, smoother, risks)
+        scorer = cls(predictor, ends, False, float(count), concordance, smoother, risks)
+        if model.penalty is not None or not (model.intercept or family.has_baseline):
+            return scorer
+        slope = scorer.apparent(fit).scores.get("calibration_slope", np.zeros((1, 1)))[OWN, 0]
+        return replace(scorer, calibrated=abs(slope - 1) < 1e-5)
+
+    def apparent(self, fit: Fit) -> Scored:
+        """The full fit's scores."""
+        ones = np.ones((1, len(self.predictor.weights)))
+        return self(fit.solution, ones, ones, last_step=1e-5)
 
     def linear(self, fits: Solutions) -> Array:
         """(B, n) finite linear predictors, or NaN for a row that counts and is not determined."""
@@ -78,7 +85,7 @@ class Scorer:
         return _bounded(linear, self.ends, self.predictor.weights) if fits.status.any() else linear
 
     def __call__(
-        self, fits: Solutions, drawn: Array, left_out: Array, tight: bool = False
+        self, fits: Solutions, drawn: Array, left_out: Array, last_step: float = _LAST_STEP
     ) -> Scored:
         """Score B fits, given their resampling weights and each row's share left out, (B, n)."""
         own, linear = self.predictor.weights, self.linear(fits)
@@ -88,7 +95,7 @@ class Scorer:
         weights[ORIGINAL] = own
         if (failed := np.isnan(linear).any(axis=1)).any():
             linear[failed] = 0
-        precision = (1e-6 if tight else _LAST_STEP) ** 2 / self.count
+        precision = last_step**2 / self.count
         scores, gaps = {}, np.zeros((2, len(linear), 0))
         with np.errstate(all="ignore"):  # as when a resample leaves no row out
             if self.concordance is not None:
@@ -111,11 +118,11 @@ class Scorer:
         if self.risks is not None:
             return scores
         weights, linear = self.predictor.weights, self.linear(fit.solution)[0]
-        runs = np.array_split(np.argsort(linear), min(len(linear), _MOST_PREDICTIONS))
-        shares = np.array([weights[run].sum() for run in runs]) / weights.sum()
-        means = [np.average(linear[r], weights=weights[r]) for r in runs if weights[r].any()]
+        run = np.argsort(np.argsort(linear)) * _MOST_PREDICTIONS // len(linear)
+        shares, sums = (np.bincount(run, weights * v) / weights.sum() for v in (1, linear))
+        means = sums[shares > 0] / shares[shares > 0]
         y, parts = self.predictor.response, []
-        for some in np.array_split(np.c_[means], -(-len(means) * len(y) // 2**18)):
+        for some in np.array_split(means[:, None], min(len(means), 1 + len(y) // 128)):
             residuals = y - self.predictor.family.mean(some)
             errors = self._errors(np.broadcast_to(some, residuals.shape), residuals)
             parts.append([error @ weights / weights.sum() for error in errors.values()])

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from genboot.procedures.testing.result import PermutationResult, WildResult
     from genboot.procedures.testing.wild import wild_bootstrap
     from genboot.procedures.train import train
+    from genboot.procedures.validation.run import validate
     from genboot.solvers.solve import solve
     from genboot.weights.replicates import ReplicateWeights
     from genboot.weights.schemes import MovingBlock
@@ -65,6 +66,7 @@ _HOMES = {
     "solve": "solvers.solve",
     "stability_selection": "procedures.cross_validation.stability",
     "train": "procedures.train",
+    "validate": "procedures.validation.run",
     "wild_bootstrap": "procedures.testing.wild",
 }
 __all__ = list(_HOMES)

@@ -157,7 +157,9 @@ def _stirling_slope(u: Any) -> Any:
     terms = [(2 * j + 1) * term for j, term in enumerate(_STIRLING)]
     series = shrink * (shrink * _polynomial(terms, (u * shrink) ** 2) - steps / 2)
     product = prod(np.polynomial.Polynomial([1, j]) for j in range(1, steps))
-    fractions = _polynomial(product.deriv().coef.tolist(), u) / _polynomial(product.coef.tolist(), u)
+    fractions = _polynomial(product.deriv().coef.tolist(), u) / _polynomial(
+        product.coef.tolist(), u
+    )
     return series + steps**2 * _log_remainder(steps * u, 1 + steps * u) - fractions
 
 

@@ -135,7 +135,6 @@ class ExactSolver(ABC):
             "gb.bootstrap or gb.permutation_test."
         )
 
-
     def balancing_scores(self, point: Point) -> Array | None:
         """(n, p) the rows' values whose covariance subgroups must keep, in a new array."""
         influence = self.fit(point).influence

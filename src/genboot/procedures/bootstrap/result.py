@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from genboot import storage
 from genboot.arrays import Array
@@ -138,7 +139,6 @@ class BootstrapResult(Draws):
         facts = result._metadata.facts | {"Quantity": "average marginal effects"}
         return replace(result, _metadata=replace(result._metadata, facts=facts, zero_null=True))
 
-
     def survival(
         self, times: Any, new_data: Any, offset: Any = None, strata: Any = None
     ) -> "BootstrapResult":
@@ -164,6 +164,20 @@ class BootstrapResult(Draws):
         statistic = Statistic(curves, weighted=True, vectorized=True)
         result = self.of(replicates, quantity.then(statistic, replicates.fit, curves.names))
         return replace(result, _metadata=replace(result._metadata, axis=curves.axis))
+
+    def prediction_interval(
+        self, new_data: Any, confidence_level: float = 0.95, offset: Any = None
+    ) -> pd.DataFrame:
+        """Limits for a new observation of a continuous response: `prediction`, `lower`, `upper`.
+
+        The errors need not be normal. `new_data` and `offset` are as for `predict`.
+        """
+        from genboot.procedures.prediction_intervals import prediction_intervals
+
+        replicates, quantity = self._live()
+        if quantity.steps:
+            raise GenbootError("Call prediction_interval on the result for the coefficients.")
+        return prediction_intervals(replicates, new_data, confidence_level, offset)
 
     def extend(self, n_resamples: int) -> "BootstrapResult":
         """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""

@@ -1,6 +1,6 @@
 """Counts that vary more than Poisson counts do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from math import prod
@@ -12,7 +12,7 @@ from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.families.base import refuse_values
 from genboot.families.glm import Poisson
-from genboot.families.vector import VectorFamily
+from genboot.families.vector import RowParts, VectorFamily
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 _STEPS = 6
@@ -40,6 +40,20 @@ class NegativeBinomial(VectorFamily):
 
     def total(self, linear: Any, own: Any, y: Any, loaded: Any) -> Any:
         return (loaded * _differentiable_losses()(linear[:, 0], own, y)).sum(axis=-1)
+
+    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
+        linear, step = linear[:, 0], 1e-7 * (np.abs(own) + 1 / (1 + y.max()))
+        slopes = np.stack(_slopes(linear, own, y), axis=1)
+        # A difference in α keeps seven digits where trigamma functions would cancel to none.
+        across, last = (
+            (np.stack(_slopes(linear, own + step, y), 1) - slopes).swapaxes(0, 1)
+        ) / step
+        return RowParts(
+            np.vecdot(loaded, _losses(linear, own, y)),
+            slopes * loaded[:, None],
+            [np.stack([_linear_curvature(linear, own, y), across], axis=1) * loaded[:, None]],
+            np.vecdot(loaded, last)[:, None, None],
+        )
 
     def deviances(self, linear: Array, own: Array, y: Array) -> Array:
         """From a perfect Poisson fit, so that they compare with that family's."""
@@ -73,21 +87,43 @@ def _losses(linear: Any, signed: Any, y: Any) -> Any:
     residual = (y - mean) * shrink
     excess = xp.where(y > 0, (y - mean) / (xp.where(y > 0, mean, 1) * spread), 0)
     deviance = y * xp.log1p(excess) - residual * _log_ratio(alpha * residual, spread * shrink)
-    errors = _stirling_error(xp.concat([alpha, alpha / spread], axis=-1))
-    gammas = xp.log(spread) / 2 + errors[..., :1] - errors[..., 1:]
-    return deviance + gammas + below * (y - (y - mean) ** 2 + below * _curvature(mean, y)) / 2
+    deviance += _by_count(_gammas, alpha, y)
+    return deviance + below * (y - (y - mean) ** 2 + below * _curvature(mean, y)) / 2
 
 
 def _slopes(linear: Any, signed: Any, y: Any) -> tuple[Any, Any]:
     """The derivatives of `_losses` in the linear predictor and in α."""
-    xp = linear.__array_namespace__()
     alpha, below, mean, spread, shrink = _parts(linear, signed, y)
-    residual, inverse = (y - mean) * shrink, 1 / spread
-    errors = _stirling_slope(xp.concat([alpha, alpha * inverse], axis=-1))
-    gammas = errors[..., :1] + (y / 2 - errors[..., 1:] * inverse) * inverse
+    residual, gammas = (y - mean) * shrink, _by_count(_gamma_slopes, alpha, y)
     by_alpha = gammas - residual**2 * _log_remainder(alpha * residual, spread * shrink)
     by_linear = below * mean * (y - mean + below * mean / 2) - residual
     return by_linear, by_alpha + below * _curvature(mean, y)
+
+
+def _gammas(alpha: Any, y: Any) -> Any:
+    """The part of the loss that does not depend on the mean."""
+    xp, spread = alpha.__array_namespace__(), 1 + alpha * y
+    errors = _stirling_error(xp.concat([alpha, alpha / spread], axis=-1))
+    return xp.log(spread) / 2 + errors[..., :1] - errors[..., 1:]
+
+
+def _gamma_slopes(alpha: Any, y: Any) -> Any:
+    xp, inverse = alpha.__array_namespace__(), 1 / (1 + alpha * y)
+    errors = _stirling_slope(xp.concat([alpha, alpha * inverse], axis=-1))
+    return errors[..., :1] + (y / 2 - errors[..., 1:] * inverse) * inverse
+
+
+def _by_count(function: Callable[[Any, Any], Any], alpha: Any, y: Any) -> Any:
+    """NumPy, unlike compiled code, can work on the few distinct counts alone."""
+    if not isinstance(alpha, np.ndarray):
+        return function(alpha, y)
+    counts = np.unique(y)
+    return function(alpha, counts).take(counts.searchsorted(y), axis=-1)
+
+
+def _linear_curvature(linear: Any, signed: Any, y: Any) -> Any:
+    _, below, mean, spread, shrink = _parts(linear, signed, y)
+    return mean * (spread * shrink**2 + below * (y - 2 * mean + below * mean))
 
 
 @cache
@@ -106,8 +142,7 @@ def _differentiable_losses() -> Any:
     def second(point: Any, moves: Any) -> Any:
         linear, alpha, y = point
         found, (across, last) = jax.jvp(lambda at: _slopes(linear, at, y), (alpha,), (alpha**0,))
-        _, below, mean, spread, shrink = _parts(*point)
-        twice = mean * (spread * shrink**2 + below * (y - 2 * mean + below * mean))
+        twice = _linear_curvature(*point)
         return found, (twice * moves[0] + across * moves[1], across * moves[0] + last * moves[1])
 
     return losses
@@ -156,10 +191,9 @@ def _stirling_slope(u: Any) -> Any:
     shrink = 1 / (1 + steps * u)
     terms = [(2 * j + 1) * term for j, term in enumerate(_STIRLING)]
     series = shrink * (shrink * _polynomial(terms, (u * shrink) ** 2) - steps / 2)
-    product = prod(np.polynomial.Polynomial([1, j]) for j in range(1, steps))
-    fractions = _polynomial(product.deriv().coef.tolist(), u) / _polynomial(
-        product.coef.tolist(), u
-    )
+    product = np.poly(-np.arange(1, steps)).tolist()  # of `1 + j u`, from the lowest power
+    derivative = [power * term for power, term in enumerate(product)][1:]
+    fractions = _polynomial(derivative, u) / _polynomial(product, u)
     return series + steps**2 * _log_remainder(steps * u, 1 + steps * u) - fractions
 
 

@@ -11,7 +11,7 @@ from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.errors import GenbootError, listed
 from genboot.families.glm import logistic, softplus
-from genboot.families.vector import LevelFamily
+from genboot.families.vector import LevelFamily, RowParts
 
 _LEAST_GAP = 1e-8
 
@@ -73,13 +73,39 @@ class Ordinal(LevelFamily):
         levels = totals * barriers + ties * xp.diff(own, axis=1) ** 2 / 2
         return (weights * rows).sum(axis=1) + levels.sum(axis=1)
 
+    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
+        (weights, totals, averaging, ties), indicators = loaded, self.indicators(y)
+        cuts, tops, bottoms = (averaging @ own[..., None])[..., 0], indicators[:-1], indicators[1:]
+        above = logistic(linear[:, 0] - cuts @ tops) * (y < self.n_levels - 1)
+        below = logistic(cuts @ bottoms - linear[:, 0]) * (y > 0)
+        gaps, to_gaps = np.where(totals > 0, np.diff(cuts), 1), np.diff(np.eye(len(tops)), axis=0)
+        odds, short = 1 / np.expm1(np.maximum(gaps, _LEAST_GAP)), np.maximum(_LEAST_GAP - gaps, 0)
+        gap_slopes, gap_curvatures = -odds - short / _LEAST_GAP**2, totals * odds * (1 + odds)
+
+        by_cut = below[:, None] * bottoms - above[:, None] * tops
+        by_cut += (to_gaps.T * gap_slopes[:, None]) @ indicators[1:-1]
+        # The ties belong to no row, so all share them.
+        tied = (ties * np.diff(own)) @ to_gaps / np.maximum(weights.sum(1, keepdims=True), 1e-300)
+        slopes = np.hstack([(above - below)[:, None], averaging @ by_cut + tied[..., None]])
+
+        upper, lower = ((weights * tail * (1 - tail))[:, None] for tail in (above, below))
+        at_cut = upper * tops + lower * bottoms
+        hessian = at_cut.sum(axis=2)[:, None] * np.eye(len(tops))
+        hessian += (to_gaps.T * gap_curvatures[:, None]) @ to_gaps
+        return RowParts(
+            self.total(linear, own, y, loaded),
+            slopes * weights[:, None],
+            [np.hstack([upper + lower, -averaging @ at_cut])],
+            averaging @ hessian @ averaging + (to_gaps.T * ties[:, None]) @ to_gaps,
+        )
+
     def constants(self, design: Design) -> Array:
         return np.append(np.zeros(design.matrix.shape[1]), -np.ones(self.n_levels - 1))[None]
 
     def null_fit(self, design: Design, y: Array) -> tuple[Array, Array]:
         shares = self.level_shares(design, y)
         cuts = np.log(np.cumsum(shares)[:-1] / np.cumsum(shares[::-1])[-2::-1])
-        return -np.sum(design.shares * design.offset, keepdims=True), cuts
+        return np.array([-np.sum(design.shares * design.offset)]), cuts
 
     def contrasts(self, matrix: Array, y: Array) -> tuple[Array, Array]:
         """How far each row lies below its upper cut point, and above its lower one."""

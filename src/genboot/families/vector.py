@@ -4,8 +4,9 @@ The terms are the design's columns, once for each predictor, and then the family
 take `linear` (..., k, n) and `own` (..., m), and serve NumPy and JAX alike.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,25 @@ if TYPE_CHECKING:
 _LEAST_CHANCE = 1e-5  # as for the binomial family
 
 
+class RowParts(NamedTuple):
+    """Weighted losses, and their derivatives in the k predictors and then the m own terms.
+
+    Attributes:
+        values: (B,).
+        slopes: (B, k + m, n).
+        curvatures: For each predictor j, the derivatives (B, k − j + m, n) of `slopes[:, j:]`.
+        own_hessian: (B, m, m), summed over the rows.
+    """
+
+    values: Array
+    slopes: Array
+    curvatures: Iterable[Array]
+    own_hessian: Array
+
+
 @dataclass(frozen=True)
 class VectorFamily(Family):
-    """A subclass writes `total`, `null_fit`, `deviances` and `contrasts`."""
+    """A subclass writes `total`, `row_parts`, `null_fit`, `deviances` and `contrasts`."""
 
     can_diverge = True
 
@@ -49,6 +66,10 @@ class VectorFamily(Family):
 
     def total(self, linear: Any, own: Any, y: Any, loaded: Any) -> Any:
         """(B,) the weighted losses."""
+        raise NotImplementedError
+
+    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
+        """`total` with its derivatives, in NumPy."""
         raise NotImplementedError
 
     def null_fit(self, design: Design, y: Array) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
@@ -59,11 +58,16 @@ class VectorLosses:
     def total(self, delta: Any, loaded: Any, eta: Any) -> Any:
         # Rows that were `taken` come with their bare weights.
         weights, loaded = loaded if isinstance(loaded, tuple) else self.load(loaded)
+        linear, own = self.at(delta, weights)
+        return self.family.total(linear, own, self.response, loaded)
+
+    def at(self, delta: Any, weights: Any) -> tuple[Any, Any]:
+        """The predictors (B, k, n) and the own terms (B, m)."""
         linear, own = self._moves(delta @ self.basis.T)
         linear = self.linear.T + linear
         if linear.dtype == float:  # an absent row may overflow; float32 leaves those to float64
-            linear = jnp.where(weights[:, None] > 0, linear, 0)
-        return self.family.total(linear, self.own + own, self.response, loaded)
+            linear = linear.__array_namespace__().where(weights[:, None] > 0, linear, 0)
+        return linear, self.own + own
 
     def moved(self, shift: Array, transform: Array | None) -> "VectorLosses":
         linear, own = self._moves((self.basis @ shift)[None])

@@ -46,7 +46,7 @@ class GroupLasso(Penalty):
             raise GenbootError("factors must be a dict from group to a finite number from 0 up.")
         if not isinstance(groups, Mapping) or any(np.ndim(terms) != 1 for terms in groups.values()):
             raise GenbootError("groups must be a dict of lists, as in {'size': ['x1', 'x2']}.")
-        members = [term for terms in groups.values() for term in terms]
+        members = [term for terms in (self.groups or {}).values() for term in terms]
         if repeated := {term for term in members if members.count(term) > 1}:
             raise GenbootError(f"Groups cannot overlap. List {listed(repeated)} only once.")
 

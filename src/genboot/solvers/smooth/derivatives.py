@@ -123,7 +123,7 @@ class RowDerivatives(Derivatives):
             self.objective.basis.shape[1],
             self.objective.weights / self.objective.weights.sum(),
         )
-        aside = Derivatives(self.objective.moved(generic_vectors(1, p)[0] / np.sqrt(p)))
+        aside = type(self)(self.objective.moved(generic_vectors(1, p)[0] / np.sqrt(p)))
         rows = np.nan_to_num(
             aside.scores() + np.outer(shares, aside.value_and_gradient(np.zeros(p))[1])
         )

@@ -21,8 +21,21 @@ from genboot.solvers.smooth.linear_derivatives import LinearDerivatives
 from genboot.solvers.smooth.marginal_derivatives import MarginalDerivatives
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
+from genboot.solvers.smooth.penalised_derivatives import PenalisedDerivatives
+from genboot.solvers.smooth.vector_derivatives import VectorDerivatives, VectorRowDerivatives
 from genboot.weights import Point
 from genboot.xla import in_background
+
+_KINDS = (
+    MarginalDerivatives,
+    CoxDerivatives,
+    LinearDerivatives,
+    VectorRowDerivatives,
+    VectorDerivatives,
+    PenalisedDerivatives,
+    RowDerivatives,
+    Derivatives,
+)
 
 
 class Separation(GenbootError):
@@ -66,8 +79,7 @@ class FullFit:
 
 def derivatives_of(objective: Objective) -> Derivatives:
     """The quickest way that there is to differentiate the objective."""
-    kinds = MarginalDerivatives, CoxDerivatives, LinearDerivatives, RowDerivatives, Derivatives
-    return next(kind for kind in kinds if kind.supports(objective))(objective)
+    return next(kind for kind in _KINDS if kind.supports(objective))(objective)
 
 
 def full_fit_of(model: Model, point: Point, near: Objective | None = None) -> FullFit:

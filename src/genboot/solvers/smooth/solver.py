@@ -135,9 +135,10 @@ class SmoothSolver(ExactSolver):
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
-        family = self.model.family.linear
+        family = self.model.family
+        by_jax = family.vector or (family.linear and code_of(family.linear) is None)
         with ThreadPoolExecutor(1) as background:
-            if family and code_of(family) is None and not self.model.penalty:
+            if by_jax and not self.model.penalty:
                 background.submit(compile_ahead, Objective.of(self.model, Point(0.0, 0.0)))
             yield
 

@@ -155,8 +155,16 @@ class FamilyOptions:
 
     family: Annotated[
         str,
-        option("gaussian, binomial, poisson, gamma, lad, quantile, huber or cox.", "NAME", _MODEL),
+        option(
+            "gaussian, binomial, probit, cloglog, poisson, negbin, gamma, tweedie, ordinal, "
+            "multinomial, lad, quantile, huber or cox.",
+            "NAME",
+            _MODEL,
+        ),
     ] = "gaussian"
+    power: Annotated[
+        float | None, option("Tweedie's variance power. By default, 1.5.", "POWER", _MODEL)
+    ] = None
     tau: Annotated[float | None, option("The quantile family's level.", "TAU", _MODEL)] = None
     delta: Annotated[
         float | None, option("Huber's threshold. By default, from the residuals.", "SIZE", _MODEL)
@@ -169,6 +177,7 @@ class FamilyOptions:
     def chosen(self) -> Any:
         """The `family` argument of `Model`."""
         owners = {"tau": "quantile", "delta": "huber", "ties": "cox", "strata": "cox"}
+        owners["power"] = "tweedie"
         given = {name: getattr(self, name) for name in owners if getattr(self, name) is not None}
         for name in given:
             if owners[name] != self.family.lower():
@@ -181,7 +190,7 @@ class PenaltyOptions:
     """The penalty, without its weight."""
 
     penalty: Annotated[
-        Literal["lasso", "ridge", "elastic-net", "roughness"] | None,
+        Literal["lasso", "ridge", "elastic-net", "group-lasso", "roughness"] | None,
         option("The penalty.", None, _MODEL),
     ] = None
     l1_ratio: Annotated[
@@ -200,6 +209,8 @@ class PenaltyOptions:
         name = self.penalty or default
         if name == "roughness":
             return gb.Roughness()
+        if name == "group-lasso":
+            return gb.GroupLasso(self.standardize)
         shares = {"lasso": 1.0, "ridge": 0.0, "elastic-net": 0.5}
         return name and gb.ElasticNet(shares[name], standardize=self.standardize)
 

@@ -139,6 +139,12 @@ def logistic(linear: Array) -> Array:
         return 1 / (1 + np.exp(-linear))
 
 
+def log_odds(chance: Array) -> Array:
+    """The inverse of `logistic`."""
+    with np.errstate(divide="ignore"):
+        return np.log(chance) - np.log1p(-chance)
+
+
 def softplus(linear: Any) -> Any:
     """`log(1 + exp(linear))`, with a gradient that needs no logarithm."""
     xp, positive = linear.__array_namespace__(), linear > 0

@@ -15,7 +15,7 @@ from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.errors import GenbootError
 from genboot.families.base import Family
-from genboot.families.glm import logistic
+from genboot.families.glm import log_odds, logistic
 from genboot.limits import MAX_LEVELS
 
 if TYPE_CHECKING:
@@ -152,9 +152,7 @@ class LevelFamily(VectorFamily):
 
     def links(self, linear: Array, own: Array) -> Array:
         """The log odds of each level against all the others."""
-        chances = self.means(linear, own)
-        with np.errstate(divide="ignore"):
-            return np.log(chances) - np.log1p(-chances)
+        return log_odds(self.means(linear, own))
 
     def mean(self, linear: Array) -> Array:
         return logistic(linear)

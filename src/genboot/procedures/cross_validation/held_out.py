@@ -120,18 +120,16 @@ def _fits(
     return solver.solve(training.reshape(-1, folds.n_rows), grid), usable
 
 
-def held_out_predictions(
-    exact: ExactSolver, predictor: RowPredictor, folds: Folds, at: Point
-) -> Array:
-    """The linear predictor of each entry of `folds.rows`, from the fit without its fold."""
+def held_out_predictions(exact: ExactSolver, predictor: Any, folds: Folds, at: Point) -> Array:
+    """(levels or 1, entries) each of `folds.rows` on the link's scale, fitted without its fold."""
     grid, ones = Grid.of(*at), np.ones((1, folds.n_rows))
     held_out = HeldOut(exact, grid, None, one_step_predictions(exact, folds))
-    return _predictions(held_out, predictor, ones, folds.taken(range(len(folds))))[0, 0]
+    return _predictions(held_out, predictor, ones, folds.taken(range(len(folds))))[0]
 
 
 def _predictions(held_out: HeldOut, predictor: RowPredictor, weights: Array, folds: Folds) -> Array:
     """(B, K, entries) the same, under replicates' weights (B, n)."""
-    shape = len(weights), len(held_out.grid)
+    shape = len(weights), len(held_out.grid) * (len(predictor.family.predicted_levels) or 1)
     linear, places = np.empty((*shape, len(folds.rows))), np.arange(len(folds.rows))
     if held_out.known is not None:
         linear[:], places = held_out.known, np.flatnonzero(np.isnan(held_out.known))

@@ -11,6 +11,7 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.limits import require_choice, require_room
 from genboot.procedures.cross_validation.scoring import MEASURES, RowScorer, TotalScorer, scorer_for
+from genboot.procedures.cross_validation.vector_scoring import VectorScorer
 from genboot.procedures.row_predictions import RowPredictor
 from genboot.solvers import ExactSolver, Solutions, Status
 from genboot.weights import Folds, Point
@@ -178,7 +179,7 @@ class FoldScorer:
         return value
 
 
-Scorer = RowScorer | TotalScorer | FoldScorer
+Scorer = RowScorer | TotalScorer | VectorScorer | FoldScorer
 
 
 def _weight_keyword(function: Any) -> str | None:

@@ -14,6 +14,7 @@ from genboot.limits import require_choice, require_share
 from genboot.model.model import Model
 from genboot.procedures.cross_validation.base import TuningResult
 from genboot.procedures.cross_validation.held_out import held_out_predictions
+from genboot.procedures.cross_validation.vector_scoring import VectorScorer
 from genboot.procedures.prediction import LinearPredictor
 from genboot.procedures.row_predictions import RowPredictor
 from genboot.report.summary import Summary
@@ -66,15 +67,19 @@ class CrossValidationResult(TuningResult):
     _folds: Folds | None = field(default=None, metadata={"saved": False})
     _saved_predictions: Array | None = None
     _saved_rows: Array | None = None
+    _levels: list[str] = field(default_factory=list)  # of an ordinal or multinomial response
 
     @cached_property
-    def held_out(self) -> pd.Series:
-        """Each row's prediction from the fit without its fold, at `lambda_min`."""
+    def held_out(self) -> Any:
+        """Each row's prediction from the fit without its fold, at `lambda_min`, as a Series.
+
+        For an ordinal or multinomial model it is a frame of each level's probability.
+        """
         if self._saved_predictions is None or self._saved_rows is None:
             return self.held_out_at("min")
         return self._by_row(self._saved_predictions, self._saved_rows)
 
-    def held_out_at(self, lam: float | str) -> pd.Series:
+    def held_out_at(self, lam: float | str) -> Any:
         """The same at "min", "1se" or any λ: on the response's scale, and averaged over repeats."""
         if (folds := self._folds) is None:
             raise GenbootError("A saved file does not keep the folds. Cross-validate again.")
@@ -82,17 +87,21 @@ class CrossValidationResult(TuningResult):
         point = Point(
             float(exact.checked(lam)[0] if position is None else self.lambdas[position]), exact.eta
         )
-        predictor = RowPredictor.of(exact, point, "held_out", "Use fold_errors.")
+        predictor = (
+            VectorScorer.of(exact.model, "deviance")
+            if self._levels
+            else RowPredictor.of(exact, point, "held_out", "Use fold_errors.")
+        )
         with np.errstate(over="ignore"):
             values = predictor.family.mean(held_out_predictions(exact, predictor, folds, point))
         # A row of counts, or one with a frequency, has its individuals in several folds.
         rows, places = np.unique(exact.model.rows[folds.rows], return_inverse=True)
-        units, known = exact.model.units, ~np.isnan(values)
+        units, known = exact.model.units, ~np.isnan(values).any(axis=0)
         counts = folds.shares * units.expand(units.copies)[folds.rows] * known
         counts *= folds.multiplicity[folds.labels]
         with np.errstate(invalid="ignore"):
-            sums = np.bincount(places, np.where(known, values, 0) * counts)
-            return self._by_row(sums / np.bincount(places, counts), rows)
+            sums = [np.bincount(places, own) for own in np.where(known, values, 0) * counts]
+            return self._by_row((sums / np.bincount(places, counts)).T, rows)
 
     def packed(self) -> Packed:
         whole = self
@@ -239,9 +248,12 @@ class CrossValidationResult(TuningResult):
     def _column(self) -> str:
         return "score" if self.greater_is_better else "error"
 
-    def _by_row(self, values: Array, rows: Array) -> pd.Series:
+    def _by_row(self, values: Array, rows: Array) -> Any:
         index = self._model.source.index if self._model else None
-        return pd.Series(values, rows if index is None else index[rows], name="held_out")
+        labels = rows if index is None else index[rows]
+        if self._levels:
+            return pd.DataFrame(values, labels, self._levels)
+        return pd.Series(values.ravel(), labels, name="held_out")
 
     def _position(self, rule: str) -> int:
         return chosen_position(self._sign * self.mean, self.se, rule)

@@ -219,6 +219,7 @@ class Validation:
             _eta=exact.eta,
             _spread=spread * (model.factors > 0),
             _notes=notes,
+            _levels=list(model.family.predicted_levels),
             **CrossValidationResult._run(self.runner, facts),
         )
 

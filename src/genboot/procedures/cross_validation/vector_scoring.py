@@ -1,12 +1,14 @@
 """Held-out errors of a family with several predictors, or with terms of its own."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
+from genboot.families.glm import log_odds
 from genboot.model.model import Model
 from genboot.procedures.prediction import linear_predictors, split_terms
 from genboot.solvers import Solutions, Status, reported
@@ -18,7 +20,7 @@ _ENTRIES = 2**17
 class VectorScorer:
     """Scores each held-out row by its own predictions.
 
-    For a response with levels, "mse" is the Brier score, summed over the levels, and a function
+    For a response with levels, "brier" or "mse" is the squared error, summed over the levels, and a function
     gets each row's level, counted from 0, and the probabilities (rows, levels).
     """
 
@@ -28,12 +30,13 @@ class VectorScorer:
     offset: Array
     weights: Array
     measure: Any
-    squared = False
+    squared = pooled = False
+    sign = 1
 
     @classmethod
     def of(cls, model: Model, measure: Any) -> "VectorScorer":
-        if measure == "misclassification" and not model.family.predicted_levels:
-            raise GenbootError("measure='misclassification' needs levels. Use 'deviance'.")
+        if measure in ("misclassification", "brier") and not model.family.predicted_levels:
+            raise GenbootError(f"metric={measure!r} needs a response with levels. Use 'deviance'.")
         design = model.column_design
         offset = np.zeros(len(model.rows)) + design.offset
         return cls(model.family, design.matrix, model.response, offset, model.weights, measure)
@@ -48,9 +51,7 @@ class VectorScorer:
         step = max(16, _ENTRIES // sums.size // self.family.n_predictors)
         for first in range(0, len(rows), step):
             part, counted = rows[first : first + step], held[:, first : first + step]
-            errors = reported(
-                lambda theta, _, part=part: self._errors(theta, part), fits, np.ones(1)
-            )  # type: ignore[misc]
+            errors = reported(partial(self._errors, part), fits, np.ones(1))
             errors = errors.reshape(*sums.shape, -1)
             unknown = np.isnan(errors).all(axis=1) & solved
             skipped += np.count_nonzero(unknown * counted, axis=1)
@@ -58,11 +59,22 @@ class VectorScorer:
             sums += (np.where(counted[:, None] > 0, errors, 0) @ counted[..., None])[..., 0]
         return sums, held.sum(axis=1), skipped
 
-    def _errors(self, theta: Array, rows: Array) -> Array:
+    def linear(self, fits: Solutions, rows: Array) -> Array:
+        """As `RowPredictor.linear`, for the log odds (B·K, levels · rows) of each level."""
+
+        def chances(theta: Array, _: Any) -> Array:
+            return self.family.means(*self._predictors(theta, rows)).reshape(len(theta), -1)
+
+        return log_odds(reported(chances, fits, np.ones(1)))
+
+    def _predictors(self, theta: Array, rows: Array) -> tuple[Array, Array]:
+        slopes, own = split_terms(self.family, theta, self.design.shape[1])
+        return linear_predictors(slopes, self.design[rows]) + self.offset[rows], own
+
+    def _errors(self, rows: Array, theta: Array, _: Any) -> Array:
         """(m, rows) for coefficients (m, p)."""
         family, measure, y = self.family, self.measure, self.response[rows]
-        slopes, own = split_terms(family, theta, self.design.shape[1])
-        linear = linear_predictors(slopes, self.design[rows]) + self.offset[rows]
+        linear, own = self._predictors(theta, rows)
         if measure == "deviance":
             return family.deviances(linear, own, y)
         means = family.means(linear, own)
@@ -70,7 +82,7 @@ class VectorScorer:
             return (means.argmax(axis=1) != y) + 0 * means[:, 0]
         if not callable(measure):
             observed = family.indicators(y) if family.predicted_levels else y
-            return (np.abs(observed - means) ** (2 if measure == "mse" else 1)).sum(axis=1)
+            return (np.abs(observed - means) ** (1 if measure == "mae" else 2)).sum(axis=1)
         flat = means.mT.reshape(-1, means.shape[1]) if family.predicted_levels else means.ravel()
         errors = np.asarray(measure(np.tile(y, len(theta)), flat), float)
         if errors.shape != (len(flat),):

@@ -13,7 +13,7 @@ from genboot.solvers.parallel import split
 from genboot.solvers.smooth.derivatives import Derivatives, RowDerivatives
 from genboot.solvers.smooth.objective import Objective
 
-_ENTRIES = 2**16  # of a temporary array
+_ENTRIES = 2**14  # for each predictor in a temporary array, so that it stays in cache
 
 
 class VectorDerivatives(Derivatives):
@@ -29,7 +29,8 @@ class VectorDerivatives(Derivatives):
 
     @np.errstate(all="ignore")  # a step too far overflows, and is then rejected
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
-        blocks = split(range(len(delta)), max(1, _ENTRIES // self.losses.linear.size))
+        n, k = self.losses.linear.shape
+        blocks = split(range(len(delta)), max(1, _ENTRIES // n // (1 + k // 16)))
         sums = [self._sums(self._parts(delta[block], weights[block])) for block in blocks]
         values, gradients, hessians = map(np.concatenate, zip(*sums, strict=True))
         basis = self.losses.basis

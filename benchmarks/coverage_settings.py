@@ -171,3 +171,4 @@ TUNING = {
     )
 } | {f"clusters_{count}": uneven_clusters(count) for count in (8, 40)}
 HELD_OUT = {setting.__name__: setting for setting in (cox, random_intercept, ratio, band)}
+SETTINGS = TUNING | HELD_OUT

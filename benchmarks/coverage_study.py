@@ -1,4 +1,4 @@
-"""How often each kind of interval covers the truth, over simulated data sets.
+"""How often the default intervals cover the truth, over simulated data sets.
 
 python benchmarks/coverage_study.py [--data-sets 1000] [SETTING ...]
 """
@@ -8,101 +8,86 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from coverage_settings import SETTINGS
 from harness import markdown_table
 from joblib import Parallel, delayed
+from scipy import stats
 
 import genboot as gb
 
-KINDS = ("percentile", "basic", "normal", "bca", "studentized", "calibrated", "symmetric")
 LEVELS = (0.9, 0.95)
-N_RESAMPLES, N_INNER = 399, 200
 
 
-def skewed_mean(rng):
-    """The mean of 20 exponential values."""
-    return gb.Model.from_arrays(np.empty((20, 0)), rng.exponential(size=20)), 0, 1.0
+def scipy_bca(case, boot, seed):
+    """SciPy's BCa limits at each level. It resamples the units, and our solver does its refits."""
+    runner, quantity = boot._replicates.runner, boot._quantity
+    units, grid, solver = runner.exact.model.units, runner.plan.grid, runner.solver()
 
+    def statistic(picks, axis):
+        rows = picks.reshape(-1, picks.shape[-1])
+        rows = rows + units.count * np.arange(len(rows))[:, None]
+        counts = np.bincount(rows.ravel(), minlength=len(rows) * units.count)
+        weights = units.expand(counts.reshape(len(rows), -1).astype(np.float32))
+        values = quantity.draws(solver.solve(weights, grid), weights if quantity.weighted else None)
+        return values[:, case.term].T.reshape((-1, *picks.shape[:-1]))
 
-def heteroskedastic_slope(rng):
-    """The slope of y = x + |x|·e, with 30 normal x and e."""
-    x = rng.normal(size=30)
-    return gb.Model.from_arrays(x, x + np.abs(x) * rng.normal(size=30)), 1, 1.0
-
-
-def small_logistic(rng):
-    """The first slope of a logistic model: 60 rows, two normal predictors, slopes 1 and −0.5."""
-    X = rng.normal(size=(60, 2))
-    y = rng.random(60) < 1 / (1 + np.exp(-X @ [1, -0.5]))
-    return gb.Model.from_arrays(X, y, "binomial"), 1, 1.0
-
-
-def few_clusters(rng):
-    """The slope of a cluster-level predictor: 15 clusters of 2 to 10 rows, correlation 0.5."""
-    cluster = np.repeat(np.arange(15), [2, 4, 6, 8, 10] * 3)
-    x, effect = rng.normal(size=(2, 15))[:, cluster]
-    y = x + effect + rng.normal(size=len(x))
-    return gb.Model.from_arrays(x, y, cluster=cluster), 1, 1.0
-
-
-def spline_band(rng):
-    """A cubic curve at 19 points, fitted by bs(x, df=6) to 100 rows with normal noise."""
-
-    def curve(x):
-        return 10 * x * (1 - x) * (1 - 2 * x)
-
-    x, grid = rng.random(100), np.linspace(0.05, 0.95, 19)
-    data = {"x": x, "y": curve(x) + 0.5 * rng.normal(size=100)}
-    model = gb.Model("y ~ bs(x, df=6, lower_bound=0, upper_bound=1)", data)
-    return model, {"x": grid}, curve(grid)
-
-
-SETTINGS = {
-    setting.__name__: setting
-    for setting in (skewed_mean, heteroskedastic_slope, small_logistic, few_clusters, spline_band)
-}
-
-
-def one_data_set(name, weights, seed):
-    """Whether each interval covers, and its width. An undefined interval counts as a miss."""
-    warnings.simplefilter("ignore", gb.GenbootWarning)
-    model, target, truth = SETTINGS[name](np.random.default_rng([1, seed]))
-    options = {"weights": weights, "rng": seed, "n_jobs": 1, "progress": False}
-    curve = isinstance(target, dict)
-    picker = model.design(target) if curve else np.eye(len(model.terms))[[target]]
-    statistic = gb.Statistic(lambda theta: theta @ picker.T, vectorized=True)
-    double = gb.bootstrap(model, N_RESAMPLES, N_INNER, statistic=statistic, **options)
-    single = gb.bootstrap(model, N_RESAMPLES, **options).predict(target) if curve else None
-    records = []
+    data, result = (np.arange(units.count),), None
     for level in LEVELS:
-        limits = {kind: double.conf_int(level, kind) for kind in KINDS}
-        if curve:
-            limits |= {"band": single.band(level), "band, double": double.band(level)}
-        for kind, table in limits.items():
-            lower, upper = table.to_numpy().T
-            covers = (lower <= truth) & (truth <= upper)
-            covered = covers.all() if kind.startswith("band") else covers.mean()
-            records.append((kind, weights, level, float(covered), np.mean(upper - lower)))
+        result = stats.bootstrap(
+            data,
+            statistic,
+            n_resamples=0 if result else 1999,
+            confidence_level=level,
+            bootstrap_result=result,
+            rng=seed,
+        )
+        yield np.array(result.confidence_interval)
+
+
+def one_data_set(name, seed):
+    """Whether each interval covers, and its width. An undefined interval counts as a miss."""
+    warnings.simplefilter("ignore")
+    case = SETTINGS[name](np.random.default_rng([1, seed]))
+    try:
+        boot = gb.bootstrap(case.model, rng=seed, n_jobs=1, progress=False)
+    except gb.GenbootError:  # such as separation of the whole data
+        return [("none", 0, 0, 0, False, "")]
+    boot = case.then(boot) if case.then else boot
+    estimate = boot.estimate.to_numpy()[case.term]
+    if not np.isfinite(estimate).all():
+        return [("none", 0, 0, 0, False, "")]
+    limits = boot.band if case.band else boot.conf_int
+    found = {"genboot": [limits(level).to_numpy().T[:, case.term] for level in LEVELS]}
+    if not case.band:
+        found["SciPy"] = list(scipy_bca(case, boot, seed))
+    records = []
+    for source, pairs in found.items():
+        for level, (lower, upper) in zip(LEVELS, pairs, strict=True):
+            covers = (lower <= case.truth) & (case.truth <= upper)
+            covered = covers.all() if case.band else np.mean(covers)
+            finite = np.isfinite([lower, upper]).all()
+            width = np.mean(upper - lower)
+            records.append((source, level, float(covered), width, finite, boot.default_kind))
     return records
 
 
 def study(name, n_data_sets, n_jobs):
-    schemes = ("multinomial", "dirichlet")
-    runs = Parallel(n_jobs)(
-        delayed(one_data_set)(name, weights, seed)
-        for weights in schemes
-        for seed in range(n_data_sets)
-    )
-    columns = ["kind", "weights", "level", "covered", "width"]
+    """A row of the table, and the default's distances from nominal coverage."""
+    runs = Parallel(n_jobs)(delayed(one_data_set)(name, seed) for seed in range(n_data_sets))
+    columns = ["source", "level", "covered", "width", "finite", "kind"]
     records = pd.DataFrame([record for run in runs for record in run], columns=columns)
-    table = records.groupby(columns[:3]).agg({"covered": "mean", "width": "median"})
-    pairs = [(weights, level) for weights in schemes for level in LEVELS]
+    table = records.groupby(columns[:2]).agg({"covered": "mean", "width": "median"})
+    own = records[(records.source == "genboot") & (records.level == LEVELS[-1])]
 
     def cell(*key):
+        if key not in table.index:
+            return "–"
         return f"{100 * table.covered[key]:.1f} ({table.width[key]:.2f})"
 
-    header = ["Kind", *(f"{weights}, {level:.0%}" for weights, level in pairs)]
-    rows = [[kind, *(cell(kind, *pair) for pair in pairs)] for kind in records.kind.unique()]
-    return f"{SETTINGS[name].__doc__}\n\n{markdown_table(header, rows)}\n"
+    cells = [cell(source, level) for source in ("genboot", "SciPy") for level in LEVELS]
+    shares = (own.kind == "calibrated").mean(), 1 - len(own) / n_data_sets, 1 - own.finite.mean()
+    row = [SETTINGS[name].__doc__, *cells, *(f"{100 * share:.1f}" for share in shares)]
+    return row, [100 * abs(table.covered["genboot", level] - level) for level in LEVELS]
 
 
 if __name__ == "__main__":
@@ -111,5 +96,20 @@ if __name__ == "__main__":
     parser.add_argument("--data-sets", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
+    header = [
+        "Setting",
+        "90%",
+        "95%",
+        "SciPy, 90%",
+        "SciPy, 95%",
+        "Nested",
+        "No estimate",
+        "Infinite",
+    ]
+    print(markdown_table(header, []))
+    distances = []
     for setting in arguments.settings:
-        print(study(setting, arguments.data_sets, arguments.jobs), flush=True)
+        row, own = study(setting, arguments.data_sets, arguments.jobs)
+        distances += own
+        print(f"| {' | '.join(row)} |", flush=True)
+    print(f"\nMean distance {np.mean(distances):.2f} points, largest {max(distances):.1f}")

@@ -10,6 +10,7 @@ from genboot.cli.command import add_command
 from genboot.cli.cv import cv
 from genboot.cli.quantiles import quantiles
 from genboot.cli.stability import stability
+from genboot.cli.testing import test
 from genboot.cli.train import train
 from genboot.cli.validate import validate
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bootstrap, cv, quantiles, stability, train, validate):
+for command in (bootstrap, cv, quantiles, stability, test, train, validate):
     add_command(app, command)
 
 

@@ -74,6 +74,8 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
 
 def in_command_terms(message: str) -> str:
     """Replace the library's keywords in a message with the command's options."""
+    message = message.replace("gb.wild_bootstrap", "`genboot test`")
+    message = message.replace("gb.permutation_test", "`genboot test --permute`")
     message = _KEYWORD.sub(lambda keyword: _OPTION_OF_KEYWORD[keyword[1]], message)
     return _SETTING.sub(lambda given: f"--{given[1].lstrip('-')} {given[2] or ''}", message)
 

@@ -1,6 +1,7 @@
 """The option groups that commands share. A command takes one as a parameter of that type."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -31,7 +32,15 @@ _MODEL, _FILE, _RUN = "The model", "Reading the file", "Running"
 
 Resamples = Annotated[int, option("How many resamples to draw.", "B")]
 Level = Annotated[float, option("The confidence level, between 0 and 1.", "LEVEL")]
-Inner = Annotated[int, option("Inner resamples of each, for a double bootstrap.", "C")]
+Inner = Annotated[
+    str,
+    option(
+        "Inner resamples of each, for a double bootstrap. auto corrects the intervals where they "
+        "would cover too seldom, and 0 never does.",
+        "C",
+    ),
+]
+Stepdown = Annotated[bool, option("Add p-values that allow for testing all the terms.")]
 Kind = Annotated[
     str | None,
     option(
@@ -43,16 +52,19 @@ Kind = Annotated[
 Lam = Annotated[float | None, option("The penalty's weight λ.", "LAMBDA", _MODEL)]
 
 
-def require_interval(level: float, kind: str | None, inner: int) -> None:
-    """Refuse an interval that cannot be had before the work, rather than after."""
+def checked_inner(inner: str, level: float, kind: str | None) -> int | str:
+    """Read --inner. An interval that cannot be had is refused before the work, and not after."""
     from genboot.inference.intervals import KINDS
     from genboot.limits import require_choice, require_share
 
+    if inner != "auto" and not inner.isdecimal():
+        raise GenbootError(f"--inner is auto or a count, not {inner!r}.")
     require_share("--level", level)
     if kind is not None:
         interval = KINDS[require_choice("--kind", kind.lower(), tuple(KINDS))]
-        if interval.needs_inner and not inner:
+        if interval.needs_inner and (inner == "auto" or not int(inner)):
             raise GenbootError(f"--kind {kind} needs the double bootstrap: add --inner 1000.")
+    return inner if inner == "auto" else int(inner)
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,10 @@ class DataOptions:
     frequencies: Annotated[
         str | None, option("How many individuals each row stands for.", "COLUMN", _MODEL)
     ] = None
-    cluster: Annotated[str | None, option("Groups that are drawn whole.", "COLUMN", _MODEL)] = None
+    cluster: Annotated[
+        list[str] | None,
+        option("Groups that are drawn whole. `genboot test` takes two.", "COLUMN", _MODEL),
+    ] = None
     resample_within: Annotated[
         str | None, option("Strata that are resampled apart.", "COLUMN", _MODEL)
     ] = None
@@ -110,15 +125,21 @@ class DataOptions:
         int | None, option("Ignore totals or notes below this row.", "ROW", _FILE, min=1)
     ] = None
 
-    def model(self, family: Any = "gaussian", folds: str | None = None, **keywords: Any) -> "Model":
-        """Read the file, with any column of `folds`, and make the model. `keywords` go to it."""
+    def model(
+        self,
+        family: Any = "gaussian",
+        folds: str | None = None,
+        weights: Sequence[str] = (),
+        **keywords: Any,
+    ) -> "Model":
+        """Read the file, with any columns of `folds` or `weights`, and make the model."""
         from genboot.cli.reading.files import read_table
         from genboot.cli.reading.layout import Dialect
         from genboot.cli.reading.uses import Uses
         from genboot.model.formula.parsing import groups_named, parse
 
         roles = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
-        extras = {role: getattr(self, role) for role in roles}
+        extras = {role: getattr(self, role) or None for role in roles}
         separator = "\t" if self.separator in ("tab", "\\t") else self.separator
         if separator is not None and len(separator.encode()) != 1:
             raise GenbootError(f"--separator is one ASCII character or 'tab', not {separator!r}.")
@@ -133,13 +154,13 @@ class DataOptions:
             categorical=self.categorical or (),
         )
         groups = (
-            self.cluster,
+            *(self.cluster or ()),
             self.resample_within,
             getattr(family, "strata", None),
             folds,
             *groups_named(self.formula),
         )
-        amounts = self.offset, self.case_weights, self.frequencies
+        amounts = self.offset, self.case_weights, self.frequencies, *weights
         uses = Uses(self.formula, list(filter(None, groups)), list(filter(None, amounts)))
         frame = read_table(self.file, uses, dialect)
         formula = self.formula

@@ -37,7 +37,8 @@ class OutputOptions:
     """The format of standard output, and the files to write."""
 
     format: Annotated[
-        Literal["table", "csv", "json"], option("How to print the result.", None, "Output")
+        Literal["table", "csv", "json", "markdown", "latex"],
+        option("How to print the result.", None, "Output"),
     ] = "table"
     plot: Annotated[
         Path | None, option("Save the main plot as .png, .svg or .pdf.", "FILE", "Output")
@@ -67,7 +68,7 @@ class OutputOptions:
         """Print a result, then write the files that were asked for.
 
         Args:
-            result: Has `audit`, `save` and, if one made it, `generator`.
+            result: Has `save` and, if a generator made it, `audit` and `generator`.
             summary: The result's summary.
             plots: Functions that draw its figures, by caption. The first is the one for --plot.
             seed: The job's seed.
@@ -83,11 +84,15 @@ class OutputOptions:
         if self.save is not None:
             result.save(self.save)
         if self.format == "json":
-            audit = result.audit and result.audit.describe() | {"passed": result.audit.passed}
+            audit = getattr(result, "audit", None)
+            audit = audit and audit.describe() | {"passed": audit.passed}
             text = as_json(summary, seed=seed, audit=audit, warnings=warned)
-        elif self.format == "csv":
-            text = as_csv(summary)
-            # CSV has no place for notes, so they go to standard error.
+        elif self.format != "table":
+            writers = {"markdown": summary.to_markdown, "latex": summary.to_latex}
+            text = (
+                as_csv(summary) if self.format == "csv" else writers[self.format]().rstrip() + "\n"
+            )
+            # A bare table has no place for notes, so they go to standard error.
             for note in summary.notes:
                 if not any(note in warning for warning in warned):
                     print(f"Note: {printable(note)}", file=sys.stderr)

@@ -14,9 +14,9 @@ from genboot.cli.options import (
     Resamples,
     RunOptions,
     WeightOptions,
+    checked_inner,
     numbers,
     option,
-    require_interval,
 )
 from genboot.cli.output import OutputOptions
 from genboot.errors import GenbootError
@@ -36,7 +36,7 @@ def quantiles(
         option("Report each term's difference between two levels, such as 0.9,0.1.", "TAU,TAU"),
     ] = None,
     resamples: Resamples = 2000,
-    inner: Inner = 0,
+    inner: Inner = "auto",
     level: Level = 0.95,
     kind: Kind = None,
     weights: WeightOptions,
@@ -44,14 +44,14 @@ def quantiles(
     output: OutputOptions,
 ) -> None:
     """Quantile regression over many levels, with bands and tests."""
-    require_interval(level, kind, inner)
+    n_inner = checked_inner(inner, level, kind)
     pair = numbers("--gap", gap)
     if pair is not None and (taus is not None or len(pair) != 2 or pair[0] == pair[1]):
         raise GenbootError("--gap takes two different levels, such as 0.9,0.1, and no --taus.")
     levels = numbers("--taus", taus) if pair is None else pair
     model = data.model("quantile", penalty=penalty.chosen(), lam=lam)
     process = gb.quantile_process(
-        model, levels, resamples, inner, **weights.keywords(), **run.keywords(model)
+        model, levels, resamples, n_inner, **weights.keywords(), **run.keywords(model)
     )
     if pair is not None:
         gaps = process.gap(*pair)

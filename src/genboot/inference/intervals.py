@@ -14,6 +14,7 @@ from genboot.arrays import Array
 from genboot.inference.sample import Ordered, Sample
 
 ALTERNATIVES = ("two-sided", "less", "greater")
+_HALF_TRUSTED = 10  # degrees of freedom
 
 
 class Interval:
@@ -21,6 +22,7 @@ class Interval:
 
     needs_inner = False
     needs_acceleration = False
+    needs_widening = False
     has_tails = False  # whether it has limits at levels more extreme than the draws resolve
     among_draws = False  # whether its limits are quantiles of the draws, so any scale will do
 
@@ -87,6 +89,18 @@ class Normal(Interval):
         return self.sample.estimate + ndtri(level) * self.sample.standard_error
 
 
+class Student(Interval):
+    """Student's limits, `θ̂ + t(p) · se`, on a survey design's degrees of freedom."""
+
+    has_tails = True
+    needs_widening = True
+
+    def limit(self, level: Array) -> Array:
+        sample = self.sample
+        assert sample.widening is not None
+        return sample.estimate + sample.widening.widened(ndtri(level)) * sample.standard_error
+
+
 class BCa(Interval):
     """The bias-corrected and accelerated interval (Efron 1987).
 
@@ -112,7 +126,9 @@ class BCa(Interval):
         return bias, sample.acceleration - correction
 
     def limit(self, level: Array) -> Array:
-        bias, acceleration = self._constants
+        return self.sample.quantile(self._level(level, *self._constants))
+
+    def _level(self, level: Array, bias: Array, acceleration: Array) -> Array:
         z = bias + ndtri(level)
         # A negative denominator would send the limit to the opposite tail.
         adjusted = ndtr(bias + z / np.maximum(1 - acceleration * z, 0))
@@ -120,7 +136,40 @@ class BCa(Interval):
         # at a bound, so there the correction may only widen the interval.
         side = self.sample.at_bound
         widest = np.where(level > 0.5, np.fmax(adjusted, level), np.fmin(adjusted, level))
-        return self.sample.quantile(np.where(side != 0, widest, adjusted))
+        return np.where(side != 0, widest, adjusted)
+
+
+class Widened(BCa):
+    """BCa, widened from normal quantiles z to `r · t`, with Student's t and the widening's ratio r.
+
+    The limits are stretched about θ̂ by `r t / z`. Or else they are taken at the level `Φ(r t)`, as
+    in the expanded percentile interval (Hesterberg 2015).
+    """
+
+    among_draws = False
+    needs_widening = True
+
+    def limit(self, level: Array) -> Array:
+        sample, widening = self.sample, self.sample.widening
+        assert widening is not None
+        trust = widening.df / (widening.df + _HALF_TRUSTED) if widening.damped else 1
+        constants = (trust * np.nan_to_num(constant) for constant in self._constants)
+        z = np.where(level == 0.5, 1e-6, ndtri(level))
+        wider = widening.widened(z)
+        if widening.by_tails:
+            return _finite(sample, self._level(ndtr(wider.clip(-8, 8)), *constants), level)
+        gap = _finite(sample, self._level(level, *constants), level) - sample.estimate
+        return sample.estimate + gap * np.where(gap * z > 0, wider / z, 1)
+
+
+def _finite(sample: Sample, corrected: Array, nominal: Array) -> Array:
+    """Quantiles that stop at the last finite draw, if the nominal one is finite."""
+    found = sample.quantile(corrected)
+    if (beyond := np.isinf(found)).any():
+        finite = np.where(np.isinf(sample.usable), np.nan, sample.usable)
+        last = np.where(found > 0, np.fmax.reduce(finite), np.fmin.reduce(finite))
+        return np.where(beyond & np.isfinite(sample.quantile(nominal)), last, found)
+    return found
 
 
 class Studentized(Interval):
@@ -168,6 +217,64 @@ class Calibrated(Interval):
         return self._below[0](alpha) if alternative == "greater" else 1 - self._below[0](1 - alpha)
 
 
+class GuardedCalibrated(Calibrated):
+    """The calibrated interval of `n_inner="auto"`, which has few inner draws.
+
+    A level that they cannot resolve gives way to the widened interval, where that is wider. With
+    `centred`, the limits are `Q(Φ(2z₀ ± c))`, where c is the `1 − alpha` quantile of
+    `|Φ⁻¹(u) − 2z₀|`: equal tails about a biased centre would be needlessly wide.
+    """
+
+    among_draws = False
+
+    @cached_property
+    def _scores(self) -> tuple[Array, Ordered, Ordered]:
+        sample = self.sample
+        assert sample.inner is not None
+        assert sample.widening is not None
+        scores = ndtri(sample.inner.below.clip(self._least, 1 - self._least))
+        ordered, bias = Ordered(scores), np.nan_to_num(self._widened._constants[0])
+        # A true bias repeats itself at the inner level. The lopsided draws of a weak ratio do not.
+        repeated = np.median([0 * bias, bias, np.nan_to_num(ordered(0.5)) - bias], axis=0)
+        centre = 2 * repeated * sample.widening.centred
+        return centre, ordered, Ordered(np.abs(scores - centre))
+
+    @cached_property
+    def _widened(self) -> Widened:
+        return Widened(self.sample)
+
+    @property
+    def _least(self) -> float:
+        return 0.5 / self.sample.n_inner
+
+    def limit(self, level: Array) -> Array:
+        below = self._below[0](level)
+        resolved = np.minimum(below, 1 - below) >= self._least
+        return self._guarded(self._scores[1](level), level, resolved)
+
+    def two_sided(self, alpha: Array) -> tuple[Array, Array]:
+        centre, _, distances = self._scores
+        reach, resolved = distances(1 - alpha), self._below[1](alpha) >= self._least
+        return (
+            self._guarded(centre - reach, alpha / 2, resolved),
+            self._guarded(centre + reach, 1 - alpha / 2, resolved),
+        )
+
+    def calibrated_alpha(self, alpha: Array, alternative: str) -> Array:
+        if alternative != "two-sided":
+            return np.maximum(super().calibrated_alpha(alpha, alternative), self._least)
+        centre, _, distances = self._scores
+        return ndtr(centre - distances(1 - alpha)) + ndtr(-centre - distances(1 - alpha))
+
+    def _guarded(self, score: Array, level: Array, resolved: Array) -> Array:
+        found = _finite(self.sample, ndtr(score), level)
+        if resolved.all():
+            return found
+        wider = self._widened.limit(level)
+        outer = np.where(level > 0.5, np.fmax(found, wider), np.fmin(found, wider))
+        return np.where(resolved, found, outer)
+
+
 class Symmetric(Interval):
     """The symmetric interval (Hall 1988), calibrated by a double bootstrap (Beran 1987).
 
@@ -206,16 +313,16 @@ KINDS: dict[str, type[Interval]] = {
     "studentized": Studentized,
     "calibrated": Calibrated,
     "symmetric": Symmetric,
+    "widened": Widened,
+    "t": Student,
 }
 
 
 def monte_carlo_error(interval: Interval, alpha: float, alternative: str) -> Array:
     """(2, q) each limit's standard deviation over 200 resamples of the replicates themselves."""
     sample, rng = interval.sample, np.random.default_rng(0)
-    picks = (rng.integers(len(sample.draws), size=len(sample.draws)) for _ in range(200))
-    limits = np.array(
-        [type(interval)(sample.taken(rows), interval.mean)(alpha, alternative) for rows in picks]
-    )
+    kinds = (type(interval)(sample.resampled(rng), interval.mean) for _ in range(200))
+    limits = np.array([kind(alpha, alternative) for kind in kinds])
     with np.errstate(invalid="ignore"):
         spread = np.where(np.isinf(limits).any(axis=0), np.inf, limits.std(axis=0, ddof=1))
     return np.where((limits == limits[0]).all(axis=0), 0.0, spread)
@@ -225,14 +332,19 @@ def simultaneous_band(sample: Sample, alpha: float) -> Array:
     """The sup-t band (2, q), `θ̂ ± c · se` (Montiel Olea and Plagborg-Møller 2019).
 
     c is the `1 − alpha` quantile of the largest `|θ* − θ̂| / se` over the quantities. After a
-    double bootstrap each replicate uses its own standard errors.
+    double bootstrap each replicate uses its own standard errors. A widening turns c into `r · t`.
     """
     spread = sample.standard_error
     varying = (spread > 0) & np.isfinite(spread)
     with np.errstate(all="ignore"):
-        sizes = np.abs(sample.pivots if sample.inner else sample.errors / spread)[:, varying]
+        # A bias grows with the standard error, so dividing by that would hide it.
+        pivoted = sample.inner and not (sample.widening and sample.widening.centred)
+        sizes = np.abs(sample.pivots if pivoted else sample.errors / spread)[:, varying]
         largest = np.fmax.reduce(sizes, axis=1, initial=np.nan)
-        half_width = np.where(varying, Ordered(largest[:, None])(1 - alpha) * spread, spread)
+        critical = Ordered(largest[:, None])(1 - alpha)
+        if sample.widening and not sample.inner:
+            critical = sample.widening.widened(critical.clip(max=8)) + (critical - 8).clip(0)
+        half_width = np.where(varying, critical * spread, spread)
     return sample.within_range(
         np.array([sample.estimate - half_width, sample.estimate + half_width])
     )

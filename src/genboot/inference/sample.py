@@ -5,6 +5,8 @@ from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
+import pandas as pd
+from scipy.special import chdtri, ndtr, stdtrit
 
 from genboot.arrays import Array
 
@@ -35,7 +37,7 @@ class Ordered:
 
 @dataclass(frozen=True)
 class Inner:
-    """Each outer replicate's inner draws θ**, reduced to arrays (B, q).
+    """The inner draws θ** of the first b outer replicates, reduced to arrays (b, q).
 
     Attributes:
         below: The share of θ** under the original estimate; ties count half.
@@ -54,6 +56,36 @@ class Inner:
     n_failed: Array
 
 
+@dataclass(frozen=True)
+class Widening:
+    """How much the draws understate each quantity's uncertainty, because the units are few.
+
+    Attributes:
+        df: (q,) the degrees of freedom of its standard error.
+        ratio: (q,) what that standard error should be multiplied by.
+        by_tails: Whether to move limits along the draws, rather than stretch them.
+        centred: Whether to centre a calibration on the bias.
+        damped: Whether to trust BCa's constants less as `df` falls.
+    """
+
+    df: Array
+    ratio: Array
+    by_tails: bool
+    centred: bool
+    damped: bool
+
+    def widened(self, z: Array) -> Array:
+        """Turn normal quantiles into Student's, times the ratio."""
+        return -np.sign(z) * self.ratio * stdtrit(self.df, ndtr(-np.abs(z)))
+
+    def mixed(self, errors: Array) -> Array:
+        """Turn nearly normal errors (B, q) into those of a multivariate t."""
+        df, places = np.round(self.df, 1), np.random.default_rng(0).permutation(len(errors))
+        distinct, which = np.unique(df, return_inverse=True)
+        squares = chdtri(distinct, np.linspace(0, 1, 201)[1::2, None]) / distinct
+        return errors * self.ratio / np.sqrt(squares)[places % 100][:, which]
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """An estimate (q,) and its draws (B, q).
@@ -65,6 +97,7 @@ class Sample:
         withheld: (q,) marks the quantities whose draws do not show their uncertainty.
         reached: (2, q) a function's least and greatest values at points far from the estimate.
             With the draws, they estimate the range that it can take.
+        widening: Where `n_inner="auto"` found that plain intervals would cover too seldom.
     """
 
     estimate: Array
@@ -76,6 +109,7 @@ class Sample:
     n_inner: int = 0
     withheld: Array | None = None
     reached: Array | None = None
+    widening: Widening | None = None
 
     @cached_property
     def usable(self) -> Array:
@@ -116,6 +150,15 @@ class Sample:
         with np.errstate(invalid="ignore"):
             return self.usable - self.estimate
 
+    @property
+    def null_errors(self) -> Array:
+        """(·, q) draws of the estimate less the truth, for tests of several quantities."""
+        return self.widening.mixed(self.errors) if self.widening else self.errors
+
+    def covariance(self) -> Array:
+        """(q, q), each pair from the replicates where both are finite."""
+        return pd.DataFrame(np.where(np.isfinite(self.draws), self.draws, np.nan)).cov().to_numpy()
+
     @cached_property
     def constant(self) -> Array:
         """Mark the quantities whose draws are all equal."""
@@ -144,11 +187,11 @@ class Sample:
 
     @cached_property
     def pivots(self) -> Array:
-        """(B, q) the t statistics `(θ* − θ̂) / se*`, with se* from each replicate's inner draws."""
+        """(b, q) the t statistics `(θ* − θ̂) / se*`, with se* from each replicate's inner draws."""
         assert self.inner is not None
+        errors = self.errors[: len(self.inner.mean)]
         with np.errstate(all="ignore"):
-            ratios = self.errors / self.inner.standard_error
-        return np.where(np.isinf(self.errors), self.errors, ratios)
+            return np.where(np.isinf(errors), errors, errors / self.inner.standard_error)
 
     def selected(self, columns: Array) -> "Sample":
         """The sample of these quantities alone."""
@@ -158,12 +201,20 @@ class Sample:
         names = ("estimate", "resolution", "acceleration", "withheld", "reached")
         parts = {name: part for name in names if (part := getattr(self, name)) is not None}
         chosen = {name: part[..., columns] for name, part in parts.items()}
-        return replace(self, draws=draws, inner=inner, **chosen)
+        if wider := self.widening:
+            wider = replace(wider, df=wider.df[columns], ratio=wider.ratio[columns])
+        return replace(self, draws=draws, inner=inner, widening=wider, **chosen)
 
-    def taken(self, replicates: Array) -> "Sample":
-        """The sample of these outer replicates alone."""
-        inner = self.inner and Inner(*(part[replicates] for part in vars(self.inner).values()))
-        return replace(self, draws=self.draws[replicates], inner=inner)
+    def resampled(self, rng: np.random.Generator) -> "Sample":
+        """A resample of the outer replicates, in which as many have inner ones."""
+        count = len(self.draws)
+        first = len(self.inner.mean) if self.inner else count
+        nested, rest = (
+            rng.integers(first, size=first),
+            rng.integers(first, count + (first == count), count - first),
+        )
+        inner = self.inner and Inner(*(part[nested] for part in vars(self.inner).values()))
+        return replace(self, draws=self.draws[np.append(nested, rest)], inner=inner)
 
 
 def finite_moments(values: Array) -> tuple[Array, Array]:

@@ -31,7 +31,7 @@ def p_values(interval: Interval, null: Array, alternative: str) -> Array:
     floor = 1 / (sample.quantile.counts + 1)
     low = np.log(np.full(floor.shape, 1e-15) if interval.has_tails else floor)
     high = np.zeros(len(low))
-    for _ in range(50):
+    for _ in range(36):
         middle = (low + high) / 2
         lower, upper = interval(np.exp(middle), alternative)
         outside = (null < lower) | (null > upper)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from genboot.arrays import Array
 from genboot.design.design import Design
@@ -25,7 +26,7 @@ from genboot.model.fingerprint import digest
 from genboot.model.given_weights import counted_once
 from genboot.model.groups import Groups
 from genboot.model.instruments import FirstStage, first_stage
-from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix
+from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix, require_same_order
 from genboot.model.trials import as_trials
 from genboot.penalties import Penalty, as_penalty
 from genboot.weights.units import Units
@@ -330,6 +331,20 @@ class Model:
         if self.groups:
             self.groups.require_constant(values, "weights")
         return values
+
+    def weight_columns(self, columns: Any) -> Array:
+        """(R, n) a survey's replicate weights, from the data's column names or from a table."""
+        if np.ndim(columns) < 2:
+            names = np.atleast_1d(columns).tolist()
+            columns = pd.concat([self.source.column(name, False) for name in names], axis=1)
+        require_same_order(self.source.index, columns, "The table of replicate weights")
+        values = as_matrix(columns, "The replicate weights").T
+        if values.shape[1] not in (len(self.rows), len(self.source.complete)):
+            raise GenbootError(
+                f"The replicate weights have {values.shape[1]:,} rows. Give one for each of the "
+                f"data's {len(self.source.complete):,}, and a column for each replicate."
+            )
+        return self.row_weights(values)
 
     def facts(self) -> dict[str, str]:
         """What a summary says about the model."""

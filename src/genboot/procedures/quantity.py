@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError, silenced, warn
 from genboot.model.given_weights import handing_over
+from genboot.procedures.named import by_name
 from genboot.solvers import Fit, Solutions, Status, generic_vectors, reported
 from genboot.solvers.failures import scale_of
 
@@ -31,6 +33,7 @@ class Statistic:
     function: Callable[..., Any]
     weighted: bool = False
     vectorized: bool = False
+    terms: tuple[Any, ...] = field(default=(), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -60,7 +63,7 @@ class Statistic:
 
     def call(self, theta: Array, weights: Array | None) -> Any:
         """The function's own return value, for one replicate or, if vectorized, a stack."""
-        theta = theta.copy()  # the function may write to its argument
+        theta = by_name(theta.copy(), self.terms)  # the function may write to its argument
         return self.function(theta, np.array(weights)) if self.weighted else self.function(theta)
 
     def __call__(self, theta: Array, weights: Array | None) -> Array:
@@ -69,11 +72,10 @@ class Statistic:
             result = self.call(theta, weights)
             values = np.transpose(list(result.values())) if isinstance(result, Mapping) else result
         else:
-            rows = [None] * len(theta) if weights is None else weights
-            values = [
-                list(result.values()) if isinstance(result, Mapping) else result
-                for result in map(self.call, theta, rows)
-            ]
+            rows = map(np.ndarray.view, theta.copy(), repeat(type(by_name(theta, self.terms))))
+            values = list(map(self.function, rows, *[np.array(weights)] * self.weighted))
+            if values and isinstance(values[0], Mapping):
+                values = [list(result.values()) for result in values]
         try:
             array = np.asarray(values, dtype=float)
         except (TypeError, ValueError) as error:
@@ -118,7 +120,9 @@ class Quantity:
         return any(step.weighted for step in self.steps)
 
     def then(self, statistic: Statistic, fit: Fit, names: list[Any] | None = None) -> "Quantity":
-        """This quantity, passed through a further statistic."""
+        """This quantity, passed through a further statistic. A user's own comes with no `names`."""
+        if names is None:
+            statistic = replace(statistic, terms=tuple(self.names))
         longer = replace(self, steps=(*self.steps, statistic))
         ones = longer._ones(1 + len(fit.probes))
         estimate = longer.values(fit.estimate[None], longer._ones(1))[0]

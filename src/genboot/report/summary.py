@@ -2,8 +2,10 @@
 
 import html
 import math
+import re
 import textwrap
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 from rich.cells import cell_len, set_cell_size
@@ -12,6 +14,9 @@ from genboot.report.text import formatted_columns, printable, render_template
 
 _TEXT_WIDTH = 88
 _LONGEST_LABEL = 48
+_LATEX = str.maketrans(
+    {"\x00": "{}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,6 +55,31 @@ class Summary:
         header, *rows = zip(*formatted_columns(self.table), strict=True)
         content = {"header": header, "rows": rows, "n_labels": self.table.index.nlevels}
         return render_template("summary.html", {"summary": self, **content}, finalize=_escaped)
+
+    def to_latex(self, **keywords: Any) -> str:
+        """The table for LaTeX's booktabs. `keywords`, such as `caption`, go to pandas."""
+        # An empty group keeps a leading [ or * from being read as part of the line break before it.
+        table = self._rounded().replace(r"^(?=[\[*])", "\x00", regex=True)
+        alignment = "l" * (n := self.table.index.nlevels) + "r" * (table.shape[1] - n)
+        options = {"index": False, "escape": True, "column_format": alignment} | keywords
+        head, rule, rest = table.to_latex(**options).partition(r"\toprule")
+        return head + rule + rest.translate(_LATEX)
+
+    def to_markdown(self) -> str:
+        """The table in Markdown."""
+        table = self._rounded().map(_plain_markdown).rename(columns=_plain_markdown)
+        sides = ["left"] * (n := self.table.index.nlevels) + ["right"] * (table.shape[1] - n)
+        return table.to_markdown(index=False, disable_numparse=True, colalign=sides)
+
+    def _rounded(self) -> pd.DataFrame:
+        header, *rows = zip(*formatted_columns(self.table), strict=True)
+        return pd.DataFrame(rows, columns=list(header), dtype=object)
+
+
+def _plain_markdown(text: str) -> str:
+    return re.sub(
+        r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(text, quote=False)
+    )
 
 
 def _table_lines(table: pd.DataFrame) -> list[str]:

@@ -11,8 +11,9 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.weights.folds import Folds
 from genboot.weights.grid import Grid
+from genboot.weights.replicates import ReplicateWeights, multipliers
 from genboot.weights.sampler import Given, Sampler, Stream, as_scheme, random_stream
-from genboot.weights.schemes import Scheme
+from genboot.weights.schemes import SCHEMES, Scheme
 from genboot.weights.subgroups import Subgroups
 from genboot.weights.units import Units
 
@@ -61,13 +62,19 @@ class Plan:
         if isinstance(weights, str | Scheme):
             scheme = as_scheme("multinomial" if weights == "auto" else weights)
             return cls(Sampler(scheme, model.units, seed), grid, **counts)
-        matrix = model.row_weights(weights)
+        if isinstance(weights, ReplicateWeights):
+            complete = model.weight_columns(weights.columns)
+            matrix = multipliers(complete, model.weights)
+            scheme = weights.scheme(complete)
+        else:
+            scheme, matrix = Given(), model.row_weights(weights).copy()
         if matrix.ndim != 2:
             raise GenbootError(
                 f"weights has shape {matrix.shape}. Give a matrix (replicates, rows)."
             )
-        sampler = Sampler(Given(), Units.build(len(model.rows)), seed, matrix=matrix.copy())
-        return cls(sampler, grid, **counts)
+        return cls(
+            Sampler(scheme, Units.build(len(model.rows)), seed, matrix=matrix), grid, **counts
+        )
 
     @property
     def nested(self) -> bool:
@@ -150,13 +157,15 @@ class Plan:
     ) -> Self:
         """The inverse of `describe` and `arrays`. `eta` is the model's own."""
         name, options = description["scheme"]
-        weights = arrays["matrix"] if name == Given.name else replace(as_scheme(name), **options)
+        weights = arrays["matrix"] if "matrix" in arrays else replace(as_scheme(name), **options)
         if "grid" in arrays:  # format 1 kept λ for a penalised model, and otherwise η
             values = np.nan_to_num(arrays["grid"])
             grid = Grid.of(values, eta) if model.penalty else Grid.of(0, values)
         else:
             grid = Grid(arrays["lam"], arrays["eta"])
         plan = cls.of(model, weights, description["seed"], grid, n_inner=int(description["nested"]))
+        if "matrix" in arrays:
+            plan = replace(plan, sampler=replace(plan.sampler, scheme=SCHEMES[name](**options)))
         if description["folds"]:
             folds = Folds.restored(storage.within("folds", arrays))
             inner_folds, resampled = description["folds"]

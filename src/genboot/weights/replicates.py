@@ -8,12 +8,26 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 from genboot.limits import require_share
+from genboot.weights.sampler import Given
+from genboot.weights.units import Units
 
 _TYPES = ("bootstrap", "JK1", "JKn", "BRR", "Fay")
 _REMEDY = (
     "For a survey's replicate weights, pass weights=gb.ReplicateWeights(columns, type=...), with "
     "the base weight as the model's case_weights."
 )
+
+
+@dataclass(frozen=True)
+class Replicated(Given):
+    """The scheme of checked replicate weights, whose multipliers `Sampler.matrix` holds."""
+
+    type: str
+    factors: list[float]
+    mse: bool
+    df: float
+
+    name = "replicate"
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,12 @@ class ReplicateWeights:
                 "units. The survey's documentation gives them. For no strata, use type='JK1'."
             )
 
-    def factors(self, count: int) -> Array:
+    def scheme(self, weights: Array) -> Replicated:
+        """For these complete weights (R, n)."""
+        factors, df = self._factors(len(weights)).tolist(), self._degrees_of_freedom(weights)
+        return Replicated(self.type, factors, bool(self.mse), float(df))
+
+    def _factors(self, count: int) -> Array:
         """(R,) what multiplies each replicate's squared distance from the centre."""
         defaults = {"bootstrap": 1 / (count - 1), "JK1": (count - 1) / count, "JKn": 1}
         scale = defaults.get(self.type, 1 / (count * (1 - (self.rho or 0)) ** 2))
@@ -73,8 +92,7 @@ class ReplicateWeights:
             )
         return factors
 
-    def degrees_of_freedom(self, weights: Array) -> float:
-        """For complete weights (R, n)."""
+    def _degrees_of_freedom(self, weights: Array) -> float:
         if self.df is not None and not self.df > 0:
             raise GenbootError(f"df must be positive, not {self.df!r}.")
         # Weights are often stored to a few digits, so R's tolerance is a wide one.
@@ -102,7 +120,7 @@ def multipliers(weights: Array, base: Array) -> Array:
     return ratios
 
 
-def require_bootstrap_spread(matrix: Array, own: Array, copies: Array) -> None:
+def require_bootstrap_spread(matrix: Array, own: Array, units: Units) -> None:
     """Refuse a bare matrix (B, n) that would give wrong standard errors without saying so."""
     counted = own > 0
     ratios = matrix[:, counted] / matrix[:, counted].mean(axis=1, keepdims=True)
@@ -112,7 +130,7 @@ def require_bootstrap_spread(matrix: Array, own: Array, copies: Array) -> None:
             "Some rows have far more weight than others in all these replicates, as if a base "
             f"weight were included, but weights multiply the model's own. {_REMEDY}"
         )
-    spread = float(np.mean(variances * copies[counted]))
+    spread = float(np.mean(variances * units.expand(units.copies)[counted]))
     # A few replicates of a few clusters show their variance only roughly.
     distinct = len(np.unique(ratios[:8], axis=1).T) if len(ratios) < 30 else np.inf
     slack = 1 + 3 / np.sqrt((len(ratios) - 1) * distinct)

@@ -60,7 +60,7 @@ def as_scheme(weights: str | Scheme) -> Scheme:
     """Return the scheme that a name or an object stands for."""
     if isinstance(weights, Scheme):
         return weights
-    names = [name for name in SCHEMES if name != Given.name]
+    names = [name for name in SCHEMES if not issubclass(SCHEMES[name], Given)]
     if weights not in names:
         raise GenbootError(f"Unknown weights {weights!r}. Use {listed(names)}, or a matrix.")
     return SCHEMES[weights]()
@@ -93,6 +93,11 @@ class Sampler:
         """Whether a unit can get no weight."""
         return self.scheme.drops_units or (self.units.stratified and self.units.sizes.min() == 2)
 
+    @property
+    def nests(self) -> bool:
+        """Whether it can draw the inner level of a double bootstrap."""
+        return self.scheme.nests and not (self.units.stratified and self.units.sizes.min() < 3)
+
     def require_nesting(self) -> None:
         """Refuse a double bootstrap that the scheme or the strata cannot give."""
         if not self.scheme.nests:
@@ -100,7 +105,7 @@ class Sampler:
                 f"The double bootstrap needs multinomial or dirichlet weights; {self.scheme.name} "
                 "weights cannot be nested. Use weights='multinomial', or leave out n_inner."
             )
-        if self.units.stratified and self.units.sizes.min() < 3:
+        if not self.nests:
             raise GenbootError(
                 "The double bootstrap needs at least 3 units in every stratum, because each level "
                 "draws one fewer. Merge the small strata."

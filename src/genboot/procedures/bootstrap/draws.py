@@ -44,7 +44,7 @@ class Draws(Result):
 
     @property
     def n_inner(self) -> int:
-        """Inner resamples of each replicate."""
+        """Inner resamples of each replicate that has any."""
         return self._sample.n_inner
 
     @property
@@ -75,8 +75,11 @@ class Draws(Result):
     @property
     def double_bias_corrected(self) -> pd.Series:
         """`3θ̂ − 3·mean(θ*) + mean(θ**)`, which corrects the bias of the bias too."""
-        inner_mean = finite_moments(self._inner("Double bias correction").mean)[0]
-        return self._series(inner_mean - 3 * self._sample.bias, "double_bias_corrected")
+        means, sample = self._inner("Double bias correction").mean, self._sample
+        inner_mean = finite_moments(means)[0]
+        if len(means) < len(self.draws):  # only the first replicates are nested
+            inner_mean += sample.bias - finite_moments(sample.errors[: len(means)])[0]
+        return self._series(inner_mean - 3 * sample.bias, "double_bias_corrected")
 
     @property
     def n_failed(self) -> pd.Series:
@@ -98,8 +101,7 @@ class Draws(Result):
         """The covariance of the draws, each pair from the replicates where both are finite."""
         width = self.draws.shape[1]
         require_room("The covariance", width, width, "Select terms with apply.")
-        finite = np.where(np.isfinite(self.draws), self.draws, np.nan)
-        return pd.DataFrame(finite, columns=self._index).cov()
+        return pd.DataFrame(self._sample.covariance(), self._index, self._index)
 
     def conf_int(
         self,
@@ -112,7 +114,8 @@ class Draws(Result):
         Args:
             confidence_level: Between 0 and 1.
             kind: "percentile", "basic", "normal" or "bca"; after a double bootstrap also
-                "studentized", "calibrated" or "symmetric". By default, `default_kind`.
+                "studentized", "calibrated" or "symmetric"; where the default corrected, "widened".
+                By default, `default_kind`.
             alternative: "two-sided", "less" for an upper limit, or "greater" for a lower one.
         """
         limits, _, cautions = self._limits(confidence_level, kind, alternative)
@@ -160,21 +163,35 @@ class Draws(Result):
         return self._frame(np.array([np.fmin(limits[0], lower), np.fmax(limits[1], upper)]))
 
     def p_values(
-        self, null: Any = None, kind: str | None = None, alternative: str = "two-sided"
+        self,
+        null: Any = None,
+        kind: str | None = None,
+        alternative: str = "two-sided",
+        adjust: str | None = None,
     ) -> pd.Series:
         """P-values that are under α just where the interval of that kind leaves `null` out.
 
         Args:
-            null: The value under the null hypothesis: one for all, or one a term. For
-                coefficients it is 0 by default; a function or a prediction has no default.
+            null: The value under the null hypothesis: one for all, or one a term. By default 0 for
+                coefficients and 1 after `exp`. A function or a prediction has no default.
             kind: As for `conf_int`.
             alternative: "two-sided", "less" or "greater".
+            adjust: "stepdown" holds the chance of any false rejection among all these terms
+                (Romano and Wolf 2005). Choose the terms first, with `apply`.
         """
         self._require_unpenalised()
         interval, nulls = self._interval(kind, alternative), self._nulls(null, self._metadata.names)
         for caution in self._metadata.cautions(self._sample, interval(0.05, alternative), None):
             warn(caution)
-        return self._series(tests.p_values(interval, nulls, alternative), "p_value")
+        return self._series(self._p_values(interval, nulls, alternative, adjust), "p_value")
+
+    def _p_values(
+        self, interval: intervals.Interval, nulls: Array, alternative: str, adjust: str | None
+    ) -> Array:
+        single = tests.p_values(interval, nulls, alternative)
+        if not tests.steps_down(adjust):
+            return single
+        return tests.adjusted(single, self._sample.errors, alternative)
 
     def joint_test(self, terms: Sequence[str] | str, null: Any = None) -> tests.JointTest:
         """Test that several terms all equal `null`, by a Wald statistic and its draws."""
@@ -189,20 +206,32 @@ class Draws(Result):
         if sample.withheld is not None and sample.withheld[chosen].any():
             raise GenbootError(f"{' '.join(self._metadata.warnings)} Test the other terms alone.")
         gap = sample.estimate[chosen] - self._nulls(null, terms)
-        return tests.joint_test(gap, sample.errors[:, chosen])
+        return tests.joint_test(gap, sample.selected(np.array(chosen)).null_errors)
 
     def summary(
         self,
         confidence_level: float = 0.95,
         kind: str | None = None,
         alternative: str = "two-sided",
+        adjust: str | None = None,
     ) -> Summary:
-        """The estimates, their limits and the run's facts. Its `table` is a DataFrame."""
+        """The estimates, their limits and the run's facts. Its `table` is a DataFrame.
+
+        Where there is a default null value, `p_value` is below α just if the interval at 1 − α
+        leaves that out. `adjust="stepdown"` adds p-values that allow for testing all the terms.
+        """
         metadata, sample = self._metadata, self._sample
         limits, level, cautions = self._limits(confidence_level, kind, alternative)
         table = pd.concat([self.estimate, self.standard_error, self._frame(limits)], axis=1)
-        table["bias"] = sample.bias
-        if level is not None:
+        if adjust is not None or (metadata.null is not None and not metadata.penalised):
+            self._require_unpenalised()
+            test = self._interval(kind, alternative), self._nulls(None, metadata.names), alternative
+            table["p_value"] = self._p_values(*test, None)
+        if adjust is not None:
+            table["p_adjusted"] = self._p_values(*test, adjust)
+        if self.default_kind != "t":
+            table["bias"] = sample.bias
+        if level is not None and not sample.widening:
             table["calibrated_level"] = level
         if metadata.ratio_name:
             with np.errstate(over="ignore"):
@@ -212,7 +241,7 @@ class Draws(Result):
             table["selection_frequency"] = self.selection_frequency
         if failures := metadata.failures(sample):
             table["n_failed"] = self.n_failed
-        if failures and sample.inner:
+        if failures and sample.inner and not sample.widening:
             table["n_inner_failed"] = self.n_inner_failed
         name = (kind or self.default_kind).replace("bca", "BCa")
         described = f"{100 * confidence_level:g}% {name}" + ", one-sided" * (alternative[0] != "t")
@@ -227,7 +256,7 @@ class Draws(Result):
                 *metadata.notes,
             ],
         )
-        title = "Double bootstrap" if sample.inner else "Bootstrap"
+        title = "Double bootstrap" if sample.inner and not sample.widening else "Bootstrap"
         return Summary(title, facts, table, tuple(notes))
 
     def plot(
@@ -274,9 +303,20 @@ class Draws(Result):
         interval = intervals.KINDS[require_choice("kind", kind, tuple(intervals.KINDS))]
         if interval.needs_inner:
             self._inner(f"A {kind} interval")
+        widening = self._sample.widening
+        if self.default_kind == "t" and not interval.has_tails:
+            raise GenbootError(
+                f"Replicate weights give a standard error, and no {kind} interval. Leave kind out."
+            )
+        if interval.needs_widening and not widening:
+            raise GenbootError(
+                f"A {kind} interval needs a result that n_inner='auto' corrected. Leave kind out."
+            )
+        if widening and kind == "calibrated":
+            interval = intervals.GuardedCalibrated
         if not interval.among_draws and self._linked:
             return interval(self._linked[0], self._linked[1].mean)
-        if not interval.needs_acceleration:
+        if not interval.needs_acceleration or interval.needs_widening:
             return interval(self._sample if interval.among_draws else self._bounded)
         if self._accelerated.acceleration is None:
             raise GenbootError(
@@ -315,12 +355,12 @@ class Draws(Result):
         return self._sample.inner
 
     def _nulls(self, null: Any, names: list[Any]) -> Array:
-        if null is None and not self._metadata.zero_null:
+        if null is None and self._metadata.null is None:
             raise GenbootError(
                 "A statistic, function or prediction has no default null value. Give one: null=1 "
                 "for a ratio or an odds ratio, null=0 for a difference."
             )
-        return _checked_nulls(0.0 if null is None else null, names)
+        return tests.checked_nulls(self._metadata.null if null is None else null, names)
 
     def _require_unpenalised(self) -> None:
         if self._metadata.penalised:
@@ -341,14 +381,3 @@ class Draws(Result):
 
 def _alpha(confidence_level: float) -> float:
     return 1 - require_share("confidence_level", confidence_level)
-
-
-def _checked_nulls(null: Any, names: list[Any]) -> Array:
-    try:
-        ordered = [null[name] for name in names] if isinstance(null, dict | pd.Series) else null
-        values = np.broadcast_to(np.asarray(ordered, dtype=float), len(names))
-    except (KeyError, TypeError, ValueError) as error:
-        raise GenbootError(f"null must be one number, or {len(names)}: one a term.") from error
-    if not np.isfinite(values).all():
-        raise GenbootError("null must be finite. Give a number.")
-    return values

@@ -1,4 +1,7 @@
-"""BCa's acceleration, for any quantity, from the influence of each unit."""
+"""What the influence of each unit says of any quantity: its variance, skewness and kurtosis."""
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +16,28 @@ _MOST_REFITS = 200
 # acceleration, and keeps a weighted statistic from costing rows × rows.
 _MOST_UNITS = 20_000
 _MOST_WEIGHTED_UNITS = 1_000
+_INFLUENTIAL = 0.02  # of a term's variance
+
+
+class Moments(NamedTuple):
+    """From the units' influence values U, each (q,).
+
+    Attributes:
+        standard_error: The jackknife's.
+        acceleration: For BCa, `Σ U³ / (6 (Σ U²)^1.5)` (Efron 1987).
+        df: Those of a χ² as variable as `Σ U²` (Satterthwaite 1946), or else the design's.
+    """
+
+    standard_error: Array
+    acceleration: Array
+    df: Array
 
 
 class Jackknife:
     """The fits without each unit: refits on small data, else the fit less the unit's influence."""
 
     def __init__(self, exact: ExactSolver, grid: Grid, weighted: bool) -> None:
+        self.exact, self.grid, self.refitted = exact, grid, False
         self.units = units = exact.model.units
         # Scaling up the rest of its stratum multiplies the effect of leaving one out by this.
         self.leverage = (units.sizes / (units.sizes - 1))[units.stratum]
@@ -28,6 +47,7 @@ class Jackknife:
         if pooled := units.count > count and not units.repeated:
             self.pool = np.random.default_rng(0).permutation(units.count) % count
             self.multiplicity = np.ones(count)
+        self.variance_factor = 1 / self.leverage.mean() if pooled or not units.stratified else 1
         shape = len(self.multiplicity), len(grid) * len(exact.model.terms)
         require_room("The fits behind BCa and a saved result", *shape, "Use fewer levels.")
         # Point by point, so that only one table of the rows' influence is held at a time.
@@ -41,20 +61,39 @@ class Jackknife:
         if pooled:
             changes = Units(self.pool, np.ones(count), np.array([0, count]), False).collect(changes)
         work = count * len(model.rows) * (len(model.terms) + 10) ** 2
-        if (
-            count > _MOST_REFITS
-            or work >= 2e8
-            or not (model.family.smooth and model.family.has_loss)
-        ):
+        if count > _MOST_REFITS or work >= 2e8 or not self._has_leverage:
             return fit.estimate - changes
-        refits = exact.solve(self.weights(range(count)), Grid.of(*point))
+        self.refitted = True
+        return self._refits(np.arange(count), point, fit.estimate - changes)
+
+    @property
+    def _has_leverage(self) -> bool:
+        return self.exact.model.family.smooth and self.exact.model.family.has_loss
+
+    def _refits(self, chosen: Array, point: Point, otherwise: Array) -> Array:
+        fit, refits = self.exact.fit(point), self.exact.solve(self.weights(chosen), Grid.of(*point))
         found = reported_coefficients(refits, fit.probes)[:, 0]
         # A refit counts if it estimates every term that the full fit does.
         expected = np.isfinite(reported_coefficients(fit.solution, fit.probes)[0, 0])
         sound = np.isfinite(found[:, expected]).all(axis=1, keepdims=True)
-        return np.where(sound, refits.coefficients[:, 0], fit.estimate - changes)
+        return np.where(sound, refits.coefficients[:, 0], otherwise)
 
-    def weights(self, indices: range) -> Array:
+    @cached_property
+    def _refined(self) -> Array:
+        """With refits for the few units that hold much of a term, which influence understates."""
+        if self.refitted or not self._has_leverage or len(self.grid) > 1:
+            return self.fits
+        squares = (self.fits - self.exact.fit(self.grid[0]).estimate) ** 2
+        shares = (squares / np.maximum(self.multiplicity @ squares, 1e-300)).max(axis=1)
+        n, p = len(self.exact.model.rows), self.fits.shape[1]
+        chosen = np.argsort(-shares)[: int(np.clip(2e9 / (n * (p + 10) ** 2), 8, _MOST_REFITS))]
+        fits, chosen = self.fits.copy(), chosen[shares[chosen] > _INFLUENTIAL]
+        for first in range(0, len(chosen), size := block_size(n)):
+            some = chosen[first : first + size]
+            fits[some] = self._refits(some, self.grid[0], fits[some])
+        return fits
+
+    def weights(self, indices: range | Array) -> Array:
         """Row weights (len(indices), n) that leave out these units or pools."""
         units = self.units
         left_out = (self.pool == np.array(indices)[:, None]) * 1.0
@@ -62,21 +101,32 @@ class Jackknife:
         weights = 1 - self.leverage * (left_out / units.copies - shares)
         return units.expand(np.maximum(weights, 0))
 
-    def acceleration(self, quantity: Quantity) -> Array:
-        """(q,) `a = Σ U³ / (6 (Σ U²)^1.5)`, for the units' influence values U (Efron 1987)."""
+    def moments(self, quantity: Quantity, refined: bool = False) -> Moments:
+        """Of a quantity's values without each unit."""
+        fits, count = self._refined if refined else self.fits, self.multiplicity.sum()
         size = block_size(len(quantity.own_weights)) if quantity.weighted else 2048
+        unit, sums = (
+            np.where(quantity.scale > 0, quantity.scale, 1),
+            np.zeros((4, len(quantity.scale))),
+        )
         with np.errstate(all="ignore"):
-            values = np.vstack(
-                [
-                    quantity.values(
-                        self.fits[rows], self.weights(rows) if quantity.weighted else None
-                    )
-                    for rows in split(range(len(self.fits)), size)
-                ]
+            for rows in split(range(len(fits)), size):
+                weights = self.weights(rows) if quantity.weighted else None
+                values = quantity.values(fits[rows], weights)
+                if not rows.start:
+                    origin = values.mean(axis=0)
+                power = change = (origin - values) / unit
+                for total in sums:
+                    total += self.multiplicity[rows] @ power
+                    power = power * change
+            mean, (_, second, third, fourth) = sums[0] / count, sums
+            fourth = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * count * mean**4
+            third = third - 3 * mean * second + 2 * count * mean**3
+            second = second - count * mean**2
+            varies = second > 1e-18
+            df = 2 / np.maximum(fourth / second**2 - 1 / count, 0)
+            return Moments(
+                unit * np.sqrt(np.where(varies, second, 0) * self.variance_factor),
+                np.where(varies, third / second**1.5 / 6, 0),
+                np.fmin(np.where(varies, df, np.inf), self.units.spare),
             )
-            influence = np.average(values, axis=0, weights=self.multiplicity) - values
-            largest = np.abs(influence).max(axis=0)
-            influence /= largest
-            squares = influence**2
-            skew = self.multiplicity @ (influence * squares) / (self.multiplicity @ squares) ** 1.5
-        return np.where(largest > 1e-9 * quantity.scale, skew / 6, 0.0)

@@ -9,10 +9,11 @@ from genboot.arrays import Array
 from genboot.errors import listed
 from genboot.inference.sample import Sample
 from genboot.model.model import Model
-from genboot.procedures.bootstrap import design_notes
+from genboot.procedures.bootstrap import correction, design_notes
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.quantity import Quantity
 from genboot.solvers import Status
+from genboot.weights.replicates import Replicated
 from genboot.weights.schemes import Scheme
 
 NOT_CONFIDENCE = (
@@ -21,10 +22,10 @@ NOT_CONFIDENCE = (
 )
 
 
-def default_kind(model: Model, scheme: Scheme, n_inner: int) -> str:
-    """The kind of interval that the coverage study favours."""
+def plain_kind(model: Model, scheme: Scheme) -> str:
+    """The kind of interval that the coverage study favours where none needs correcting."""
     regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
-    return "calibrated" if n_inner else "bca" if regular else "percentile"
+    return "bca" if regular else "percentile"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Metadata:
         n_unconverged: Outer replicates whose fit did not converge.
         axis: For predictions, the name and values of what varies along them. For survival, also
             the curve that each lies on, or None.
-        zero_null: Whether 0 means no effect, as for a coefficient but not for a ratio.
+        null: The value that means no effect, if there is one.
         warnings: What the data and the design keep the draws from showing.
         notes: The same, where it only belongs in a summary.
     """
@@ -60,32 +61,39 @@ class Metadata:
     drops_units: bool
     n_unconverged: int
     axis: tuple[Any, ...] | None = None
-    zero_null: bool = True
+    null: float | None = 0.0
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, replicates: Replicates, quantity: Quantity) -> "Metadata":
+    def of(cls, replicates: Replicates, quantity: Quantity, sample: Sample) -> "Metadata":
         model, runner, scheme = replicates.model, replicates.runner, replicates.sampler.scheme
-        status = replicates.solutions.status
+        status, kind = replicates.solutions.status, plain_kind(model, scheme)
         resamples = f"{len(status):,}" + f" × {replicates.n_inner:,}" * bool(replicates.n_inner)
         facts = model.facts() | {"Resamples": f"{resamples}, {scheme.name} weights"}
+        if isinstance(scheme, Replicated):
+            kind = "t"
+            facts["Resamples"] += f" ({scheme.type}), {scheme.df:g} degrees of freedom"
+        elif sample.inner or sample.widening:
+            kind = "calibrated" if sample.inner else "widened"
+        if replicates.automatic and kind != "t":
+            facts["Correction"] = _correction(replicates, sample)
         facts["Family"] = model.family.describe(runner.plan.grid.eta)
         return cls(
             quantity.names,
             facts | runner.facts(),
             runner.method,
             replicates.sampler.seed,
-            default_kind(model, scheme, replicates.n_inner),
+            kind,
             model.penalty is not None and bool(runner.plan.grid.lam.any()),
             model.selects_terms and not quantity.steps,
             None if quantity.steps else model.family.ratio_name,
             scheme.drops_units,
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
             axis=None if quantity.steps else model.table.axis,
-            zero_null=not quantity.steps and model.family.has_loss,
+            null=0.0 if model.family.has_loss and not quantity.steps else None,
             warnings=design_notes.warnings(replicates, quantity),
-            notes=design_notes.notes(model, replicates.n_inner),
+            notes=design_notes.notes(model, bool(sample.inner or sample.widening)),
         )
 
     def named(self, chosen: Any) -> str:
@@ -110,13 +118,14 @@ class Metadata:
                 f"{count:,} replicates (separation, or a level with no events). Those draws are "
                 "infinite, so a limit may be too."
             )
-        if sample.inner and (failed := sample.inner.n_failed.sum(axis=0) * _shown(sample)).any():
+        nested = sample.inner if not sample.widening else None  # the default's are its own affair
+        if nested and (failed := nested.n_failed.sum(axis=0) * _shown(sample)).any():
             parts.append(
                 f"Up to {failed.max():,.0f} of {count * sample.n_inner:,} inner replicates have no "
                 f"estimate of {self.named(failed > 0)}."
             )
         if parts and self.drops_units:
-            single = " (without n_inner)" * bool(sample.inner)
+            single = " (without n_inner)" * bool(nested)
             parts.append(f'weights="mammen"{single} keeps every row in every replicate.')
         return " ".join(parts) or None
 
@@ -131,7 +140,7 @@ class Metadata:
 
     def too_few(self, sample: Sample, tail: float) -> list[str]:
         """Whether limits with this probability in a tail lie beyond what the draws resolve."""
-        if (len(sample.draws) + 1) * tail >= 1 - 1e-9:
+        if (len(sample.errors) + 1) * tail >= 1 - 1e-9:
             return []
         return [
             f"{len(sample.draws):,} resamples cannot resolve a tail of {100 * tail:g}%, so these "
@@ -152,7 +161,7 @@ class Metadata:
                 "pile up at a bound, or all lie on one side of the estimate. Try "
                 "kind='percentile', a higher confidence level, or more resamples."
             )
-        if calibrated is not None:
+        if calibrated is not None and not sample.widening:
             coarse = (calibrated < 1 / sample.n_inner) & ~sample.constant
             if coarse.any():
                 notes.append(
@@ -161,6 +170,21 @@ class Metadata:
                     "be too narrow. Raise n_inner or, if the data are very few, lower the level."
                 )
         return notes
+
+
+def _correction(replicates: Replicates, sample: Sample) -> str:
+    """What `n_inner="auto"` did, and why."""
+    if not sample.widening:
+        if sample.acceleration is not None:
+            return f"none needed, with {correction.ENOUGH_DF} degrees of freedom or more"
+        return f"none, with {'a penalty' if replicates.model.penalty else 'these weights'}"
+    fewest = sample.widening.df[_shown(sample)].min(initial=replicates.model.units.spare)
+    why = f"for as few as {fewest:.0f} degrees of freedom"
+    if fewest >= correction.ENOUGH_DF:
+        why = "as for the coefficients"
+    if sample.inner:
+        return f"calibrated by {len(sample.inner.mean):,} × {sample.n_inner} inner resamples, {why}"
+    return f"widened, {why}"
 
 
 def _shown(sample: Sample) -> Array:

@@ -7,23 +7,19 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.inference.inner import N_SUMS, inner_sums, reduced
-from genboot.inference.sample import Inner, Sample
+from genboot.inference.inner import N_SUMS
+from genboot.inference.sample import Inner, Sample, Widening
+from genboot.inference.survey import SurveySample
 from genboot.limits import MAX_INNER_REPLICATES, require_room
 from genboot.model.model import Model
-from genboot.procedures.bootstrap.jackknife import Jackknife
+from genboot.procedures.bootstrap import correction
+from genboot.procedures.bootstrap.jackknife import Jackknife, Moments
+from genboot.procedures.bootstrap.nesting import Nesting
 from genboot.procedures.quantity import Quantity
 from genboot.procedures.runner import Runner
-from genboot.solvers import (
-    INNER_TOLERANCE,
-    ExactSolver,
-    Fit,
-    Solutions,
-    block_size,
-    generic_vectors,
-    split,
-)
+from genboot.solvers import ExactSolver, Fit, Solutions, block_size, generic_vectors, split
 from genboot.weights import Grid, Sampler
+from genboot.weights.replicates import Replicated
 
 _RESOLUTION = 1e-6  # of a quantity's scale
 
@@ -66,12 +62,19 @@ def without_interval(
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """The outer fits. Inner ones are not kept: they are drawn again from the seed when needed."""
+    """The outer fits.
+
+    Attributes:
+        n_inner: Inner resamples of every one of them.
+        automatic: Whether each quantity instead gets the correction that it needs.
+    """
 
     runner: Runner
     solutions: Solutions
     n_inner: int
+    automatic: bool = False
     _jackknives: dict[bool, Jackknife] = field(default_factory=dict)
+    _nesting: Nesting = field(default_factory=Nesting)
 
     @property
     def model(self) -> Model:
@@ -89,7 +92,7 @@ class Replicates:
         """The same replicates, at one grid point."""
         plan = replace(self.runner.plan, grid=self.runner.plan.grid.taken(k))
         runner = replace(self.runner, plan=plan, fallback=self.runner.fallback and plan)
-        return Replicates(runner, self.solutions.at(k), self.n_inner)
+        return Replicates(runner, self.solutions.at(k), self.n_inner, self.automatic)
 
     @cached_property
     def by_unit(self) -> "Replicates":
@@ -100,45 +103,89 @@ class Replicates:
         runner = replace(
             runner, plan=runner.plan.by_unit(self.model.units), generator=None, fallback=None
         )
-        return Replicates(*runner.replicates(range(len(self.solutions.status))), self.n_inner)
+        solved = runner.replicates(range(len(self.solutions.status)))
+        return Replicates(*solved, self.n_inner, self.automatic)
 
     def row_weights(self, indices: range | Array) -> Array:
         """(len(indices), n), drawn again from the seed."""
         return self.sampler.units.expand(self.sampler.outer(indices)).astype(float)
 
-    def sample(self, quantity: Quantity, earlier: Sample | None = None) -> Sample:
-        """The quantity's draws and inner reductions, carrying on from `earlier` ones."""
+    def sample(
+        self, quantity: Quantity, earlier: Sample | None = None, like: Sample | None = None
+    ) -> Sample:
+        """The quantity's draws and inner reductions.
+
+        It carries on from an `earlier` sample, and is corrected just where `like` was.
+        """
         count, width = len(self.solutions.status), len(quantity.estimate)
         require_room_for_draws(count, self.n_inner, width)
         indices = range(len(earlier.draws) if earlier else 0, count)
-        resolution = _RESOLUTION * quantity.scale
         draws = self._draws(quantity, indices)
-        inner = self._inner(quantity, indices, draws, resolution) if self.n_inner else None
-        if earlier:
-            draws = np.vstack([earlier.draws, draws])
-        if earlier and earlier.inner and inner:
+        draws = np.vstack([earlier.draws, draws]) if earlier else draws
+        draws.flags.writeable = False
+        withheld = np.any(without_interval(self.runner.exact, self.fit, quantity), axis=0)
+        scheme, resolution = self.sampler.scheme, _RESOLUTION * quantity.scale
+        sample = Sample(quantity.estimate, draws, resolution, scheme.skewness)
+        sample = replace(sample, withheld=withheld) if withheld.any() else sample
+        if isinstance(scheme, Replicated):
+            student = Widening(np.full(width, scheme.df), np.ones(width), False, False, False)
+            parts = vars(replace(sample, widening=student))
+            return SurveySample(**parts, factors=np.array(scheme.factors), mse=scheme.mse)
+        if self.automatic:
+            return self._corrected(quantity, sample, like)
+        if not self.n_inner:
+            return sample
+        inner = self._inner(quantity, sample, indices, self.n_inner)
+        if earlier and earlier.inner:
             pairs = zip(vars(earlier.inner).values(), vars(inner).values(), strict=True)
             inner = Inner(*map(np.vstack, pairs))
-        draws.flags.writeable = False
-        skewness = self.sampler.scheme.skewness
-        sample = Sample(quantity.estimate, draws, resolution, skewness, None, inner, self.n_inner)
-        withheld = np.any(without_interval(self.runner.exact, self.fit, quantity), axis=0)
-        return replace(sample, withheld=withheld) if withheld.any() else sample
+        return replace(sample, inner=inner, n_inner=self.n_inner)
 
-    def acceleration(self, quantity: Quantity) -> Array | None:
-        """BCa's acceleration, or None if the weights or the model have none."""
+    def moments(self, quantity: Quantity, refined: bool = False) -> Moments | None:
+        """The jackknife's, or None if the weights or the model have none."""
         exact, grid, weighted = self.runner.exact, self.runner.plan.grid, quantity.weighted
         if self.sampler.scheme.skewness is None or exact.fit(grid[0]).influence is None:
             return None
         if weighted not in self._jackknives:
             self._jackknives[weighted] = Jackknife(exact, grid, weighted)
-        return self._jackknives[weighted].acceleration(quantity)
+        return self._jackknives[weighted].moments(quantity, refined)
 
     def extended(self, more: int) -> "Replicates":
         """With further replicates, from the same weights and solver."""
         count = len(self.solutions.status)
         runner, solutions = self.runner.replicates(range(count, count + more), may_change=False)
-        return Replicates(runner, Solutions.stacked([self.solutions, solutions]), self.n_inner)
+        return replace(
+            self, runner=runner, solutions=Solutions.stacked([self.solutions, solutions])
+        )
+
+    def _corrected(self, quantity: Quantity, sample: Sample, like: Sample | None) -> Sample:
+        if not correction.applies(self.model, self.runner.plan) or (like and not like.widening):
+            return sample
+        if (moments := self._tried(quantity)) is None:
+            return sample
+        # A function of corrected coefficients is corrected too, so that the two agree.
+        if not (like or _few(moments, sample.withheld) or (quantity.steps and self._few_df)):
+            return replace(sample, acceleration=moments.acceleration)
+        runner, count = self.runner, len(sample.draws)
+        refined = self.moments(quantity, refined=True) or moments
+        widening = correction.widening(runner, self.fit, quantity, sample, refined)
+        sample = replace(sample, acceleration=refined.acceleration, widening=widening)
+        if not (n_nested := correction.n_nested(runner, quantity, count)):
+            return sample
+        inner = self._inner(quantity, sample, range(n_nested), correction.N_INNER)
+        return replace(sample, inner=inner, n_inner=correction.N_INNER)
+
+    def _tried(self, quantity: Quantity) -> Moments | None:
+        try:
+            return self.moments(quantity)
+        except GenbootError:  # its table would not fit in memory, which takes very many units
+            return None
+
+    @cached_property
+    def _few_df(self) -> bool:
+        terms = Quantity.coefficients([], self.fit, self.model.weights)
+        withheld = np.any(without_interval(self.runner.exact, self.fit, terms), axis=0)
+        return bool((moments := self._tried(terms)) and _few(moments, withheld))
 
     def _draws(self, quantity: Quantity, indices: range) -> Array:
         if not quantity.weighted:
@@ -149,37 +196,11 @@ class Replicates:
             parts.append(quantity.draws(solutions, self.row_weights(rows)))
         return np.vstack(parts)
 
-    def _inner(self, quantity: Quantity, indices: range, draws: Array, resolution: Array) -> Inner:
-        runner, n_inner = self.runner, self.n_inner
-        size = min(runner.block, max(16, 2**20 // len(resolution)))
-        if quantity.weighted:
-            size = min(size, block_size(len(self.model.rows)))
-        # A block is several outer replicates whole, or a part of one.
-        blocks = [
-            (outer, inner)
-            for outer in split(indices, max(1, size // n_inner))
-            for inner in split(range(n_inner), size)
-        ]
-        sampler, refit, fits = (
-            self.sampler,
-            runner.refit(INNER_TOLERANCE),
-            self.solutions.coefficients,
-        )
+    def _inner(self, quantity: Quantity, sample: Sample, indices: range, n_inner: int) -> Inner:
+        fits = self.solutions.coefficients
+        return self._nesting.inner(self.runner, fits, quantity, sample, indices, n_inner)
 
-        def job(block: tuple[range, range]) -> Array:
-            outer, inner = block
-            pairs = zip(outer, sampler.outer(outer), strict=True)
-            parts = [sampler.inner(b, weights, inner, n_inner) for b, weights in pairs]
-            weights = parts[0] if len(parts) == 1 else np.vstack(parts)
-            solutions = refit(weights, fits[np.repeat(outer, len(inner))])
-            rows = sampler.units.expand(weights) if quantity.weighted else None
-            values = quantity.draws(solutions, rows).reshape(len(outer), len(inner), -1)
-            own = draws[np.subtract(outer, indices.start)]
-            return inner_sums(values, own, quantity.estimate, resolution)
 
-        n_fits = size * (1 + 1e-5 * bool(quantity.steps) / runner.fit_cost)  # functions cost too
-        parts = runner.stream(job, blocks, n_fits, "Inner resamples")
-        sums = np.zeros((indices.stop, N_SUMS, len(resolution)))
-        for part, (outer, _) in zip(parts, blocks, strict=True):
-            sums[outer] += part
-        return reduced(sums[indices.start :], draws, n_inner)
+def _few(moments: Moments, withheld: Array | None) -> bool:
+    df = moments.df if withheld is None else moments.df[~withheld]
+    return bool((df < correction.ENOUGH_DF).any())

@@ -42,7 +42,7 @@ class BootstrapResult(Draws):
     audit: Audit | None
     _replicates: Replicates | None
     _quantity: Quantity | None
-    _linear: Quantity | tuple[Sample, Family] | None = None  # `_linked`, or its recipe
+    _linear: tuple[Quantity | Sample, Family] | None = None  # `_linked`, or its recipe
     _fingerprint: str | None = None
 
     @classmethod
@@ -51,7 +51,8 @@ class BootstrapResult(Draws):
     ) -> "BootstrapResult":
         """Evaluate a quantity on the replicates, and warn of any that failed."""
         replicates = replicates.by_unit if quantity.weighted else replicates
-        sample, metadata = replicates.sample(quantity, earlier), Metadata.of(replicates, quantity)
+        sample = replicates.sample(quantity, earlier)
+        metadata = Metadata.of(replicates, quantity, sample)
         for message in metadata.warnings:
             warn(message)
         if failures := metadata.failures(sample):
@@ -82,11 +83,9 @@ class BootstrapResult(Draws):
     ) -> "BootstrapResult":
         """The same kind of result, for a function of the coefficients.
 
-        After a double bootstrap this solves the inner replicates again.
-
         Args:
-            fn: `fn(theta)`, in plain NumPy, with `theta` in the order of this result's terms. It
-                returns a number, a vector, or a dict or Series whose keys name the values.
+            fn: `fn(theta)`, in NumPy, where `theta[1]` or `theta["age"]` is a term. It returns
+                a number, a vector, or a dict or Series whose keys name the values.
             weighted: Call `fn(theta, w)`, where `w` is the replicate's weights over `model.rows`,
                 case weights and frequencies included; `solve(model, w)` counts those once. After
                 subgroups, the replicates are drawn and solved again with a weight for each row.
@@ -95,6 +94,16 @@ class BootstrapResult(Draws):
         replicates, quantity = self._live()
         statistic = Statistic(fn, weighted, vectorized)
         return self.of(replicates, quantity.then(statistic, replicates.fit))
+
+    def exp(self) -> "BootstrapResult":
+        """The same kind of result, for odds, rate or hazard ratios. Tests are against 1."""
+        replicates, quantity = self._live()
+        ratios = quantity.then(Statistic(np.exp, vectorized=True), replicates.fit, quantity.names)
+        result, null = self.of(replicates, ratios), self._metadata.null
+        facts = self._metadata.facts | {"Scale": "exponentiated"}
+        changes: dict[str, Any] = {"facts": facts, "axis": self._metadata.axis}
+        metadata = replace(result._metadata, **changes, null=float(np.exp(null or 0.0)))
+        return replace(result, _metadata=metadata, _linear=(quantity, as_family("poisson")))
 
     def predict(self, new_data: Any, offset: Any = None) -> "BootstrapResult":
         """The same kind of result, for predictions on the response's scale.
@@ -112,13 +121,15 @@ class BootstrapResult(Draws):
             raise GenbootError("predict needs the result for the coefficients, not a function's.")
         predictor = LinearPredictor.of(model, new_data, offset)
         names, axis = varying_column(model, new_data, len(predictor.design))
-        require_room_for_draws(len(self.draws), self.n_inner, len(names))
+        require_room_for_draws(len(self.draws), replicates.n_inner, len(names))
         linear = quantity.then(Statistic(predictor, vectorized=True), fit, names)
         mean = linear.then(Statistic(model.family.mean, vectorized=True), fit, names)
         result = self.of(replicates, mean)
         linked = type(model.family).mean is not Family.mean
         metadata = replace(result._metadata, axis=axis)
-        return replace(result, _metadata=metadata, _linear=linear if linked else None)
+        return replace(
+            result, _metadata=metadata, _linear=(linear, model.family) if linked else None
+        )
 
     def marginal_effects(self, variables: Sequence[str] | str | None = None) -> "BootstrapResult":
         """The same kind of result, for average marginal effects on the scale of `predict`.
@@ -137,7 +148,7 @@ class BootstrapResult(Draws):
         statistic = Statistic(effects, weighted=True, vectorized=True)
         result = self.of(replicates, quantity.then(statistic, replicates.fit, effects.names))
         facts = result._metadata.facts | {"Quantity": "average marginal effects"}
-        return replace(result, _metadata=replace(result._metadata, facts=facts, zero_null=True))
+        return replace(result, _metadata=replace(result._metadata, facts=facts, null=0.0))
 
     def survival(
         self, times: Any, new_data: Any, offset: Any = None, strata: Any = None
@@ -159,7 +170,7 @@ class BootstrapResult(Draws):
             raise GenbootError("survival needs the result for the coefficients, not a function's.")
         curves = SurvivalCurves.of(replicates.model, times, new_data, offset, strata)
         require_room_for_draws(
-            len(self.draws), self.n_inner, len(curves.labels) * len(curves.times)
+            len(self.draws), replicates.n_inner, len(curves.labels) * len(curves.times)
         )
         statistic = Statistic(curves, weighted=True, vectorized=True)
         result = self.of(replicates, quantity.then(statistic, replicates.fit, curves.names))
@@ -184,13 +195,13 @@ class BootstrapResult(Draws):
         replicates, quantity = self._live()
         total = len(self.draws) + require_count("n_resamples", n_resamples, 1)
         width = max(len(quantity.names), len(replicates.fit.estimate))
-        require_room_for_draws(total, self.n_inner, width)
+        require_room_for_draws(total, replicates.n_inner, width)
         if (matrix := replicates.sampler.matrix) is not None and total > len(matrix):
             raise GenbootError(f"The matrix of weights has only {len(matrix)} rows. Ask for fewer.")
         result = self.of(replicates.extended(n_resamples), quantity, self._sample)
-        metadata = replace(
-            result._metadata, axis=self._metadata.axis, zero_null=self._metadata.zero_null
-        )
+        own = self._metadata
+        facts = own.facts | result._metadata.facts
+        metadata = replace(result._metadata, facts=facts, axis=own.axis, null=own.null)
         return replace(result, _metadata=metadata, _linear=self._linear)
 
     def packed(self) -> Packed:
@@ -224,7 +235,7 @@ class BootstrapResult(Draws):
         saved = dict(description["account"])
         if "hazards" in saved:  # format 1, which kept replicates only for the coefficients
             saved["ratio_name"] = "hazard_ratio" if saved.pop("hazards") else None
-            saved["zero_null"] = "replicates" in description or "Gap" in saved["facts"]
+            saved["null"] = 0.0 if "replicates" in description or "Gap" in saved["facts"] else None
         metadata = Metadata(**saved)
         replicates, quantity = None, None
         if model is not None and "replicates" in description:
@@ -233,7 +244,8 @@ class BootstrapResult(Draws):
         audit = description["audit"] and Audit.restored(description["audit"])
         sample, linear = saving.unpack_sample(*part("sample")), None
         if "linear" in description:
-            family = model.family if model else as_family(description["family"])
+            own = model and model.family.name == description["family"]
+            family = model.family if model and own else as_family(description["family"])
             linear = saving.unpack_sample(*part("linear")), family
         return cls(
             sample, metadata, audit, replicates, quantity, linear, description["fingerprint"]
@@ -250,17 +262,22 @@ class BootstrapResult(Draws):
 
     @cached_property
     def _accelerated(self) -> Sample:
-        if self._sample.acceleration is not None or not self._replicates or not self._quantity:
-            return self._sample
-        quantity = self._linear if isinstance(self._linear, Quantity) else self._quantity
-        return replace(self._bounded, acceleration=self._replicates.acceleration(quantity))
+        sample, linear = self._sample, self._linear and self._linear[0]
+        known = sample.acceleration is not None and not isinstance(linear, Quantity)
+        if known or not self._replicates or not self._quantity:
+            return self._bounded
+        quantity = linear if isinstance(linear, Quantity) else self._quantity
+        moments = self._replicates.moments(quantity, refined=bool(sample.widening))
+        return replace(self._bounded, acceleration=moments and moments.acceleration)
 
     @cached_property
     def _linked(self) -> tuple[Sample, Family] | None:
-        if not isinstance(self._linear, Quantity):
-            return self._linear
-        replicates = self._live()[0]
-        return replicates.sample(self._linear), replicates.model.family
+        if self._linear is None:
+            return None
+        linear, family = self._linear
+        if isinstance(linear, Quantity):
+            linear = self._live()[0].sample(linear, like=self._sample)
+        return linear, family
 
     def _live(self) -> tuple[Replicates, Quantity]:
         if self._replicates is None or self._quantity is None:

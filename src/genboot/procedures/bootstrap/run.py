@@ -8,10 +8,10 @@ import numpy as np
 
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
-from genboot.limits import require_count
+from genboot.limits import require_choice, require_count
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.jackknife import Jackknife
-from genboot.procedures.bootstrap.metadata import default_kind
+from genboot.procedures.bootstrap.metadata import plain_kind
 from genboot.procedures.bootstrap.replicates import (
     Replicates,
     joined_fit,
@@ -23,6 +23,8 @@ from genboot.procedures.choice import choose_runner
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Fit, block_size, exact_solver, split
 from genboot.weights import Grid, Plan, Stream, as_seed
+from genboot.weights.replicates import Replicated, require_bootstrap_spread
+from genboot.weights.sampler import Given
 
 _DEFAULT_RESAMPLES = 9999
 # If 1% of replicates fail, which makes limits infinite, these hold two failures 96% of the time.
@@ -32,7 +34,7 @@ _PILOT = 512
 def bootstrap(
     model: Model,
     n_resamples: int | None = None,
-    n_inner: int = 0,
+    n_inner: int | str = "auto",
     weights: Any = "auto",
     n_subgroups: int | str | None = "auto",
     statistic: Callable[..., Any] | Statistic | None = None,
@@ -49,15 +51,16 @@ def bootstrap(
     Args:
         model: What to refit.
         n_resamples: Replicates: by default 9,999, or all the rows of a matrix of weights.
-        n_inner: Resamples of each replicate. Above 0, this is the double bootstrap, which gives
-            calibrated, symmetric and studentized intervals.
+        n_inner: "auto" calibrates or widens the intervals where they would cover too seldom, and
+            0 never does. A count is the double bootstrap, with so many resamples of each replicate.
         weights: "multinomial", "dirichlet", "poisson", "mammen", "moving-block" or a
-            `MovingBlock`, or your own matrix (replicates, rows). "auto" is multinomial, unless
-            replicates would often lose a term and there is no `n_inner`; then it is "mammen".
+            `MovingBlock`, a survey's `ReplicateWeights`, or your own matrix (replicates, rows).
+            "auto" is "mammen" if multinomial replicates would often lose a term, and `n_inner` is
+            no count.
         n_subgroups: Let random groups of rows share a weight. "auto" does so only for the
             generator on large data, and None never does.
-        statistic: Report this function of the coefficients, as `BootstrapResult.apply` would. With
-            `n_inner`, that saves solving the inner replicates twice.
+        statistic: Report this function of the coefficients, as `BootstrapResult.apply` would. In a
+            large double bootstrap, that saves solving the inner replicates twice.
         lam: The penalty's weight, in place of the model's own.
         eta: The loss's parameter, such as a quantile's level, in place of the model's own.
         method: "exact", "generator", a trained `Generator`, or "auto" for the generator only where
@@ -86,7 +89,7 @@ def resample(
     grid: Grid,
     names: list[str],
     n_resamples: int | None,
-    n_inner: int,
+    n_inner: int | str,
     weights: Any,
     statistic: Callable[..., Any] | Statistic | None,
     rng: Any,
@@ -97,8 +100,13 @@ def resample(
 
     `running` holds the keywords of `choose_runner`.
     """
-    model, n_inner = exact.model, require_count("n_inner", n_inner, 0)
+    model, corrects = exact.model, isinstance(n_inner, str)
+    if corrects:
+        require_choice("n_inner, if not a count,", n_inner, ("auto",))
+    n_inner = 0 if corrects else require_count("n_inner", n_inner, 0)
     plan = Plan.of(model, weights, as_seed(rng), grid, n_inner=n_inner)
+    if plan.sampler.scheme == Given() and len(matrix := np.asarray(plan.sampler.matrix)) > 1:
+        require_bootstrap_spread(matrix, model.weights, model.units)
     n_resamples = checked_resamples(plan, n_resamples, default_resamples)
     plan = replace(plan, n_resamples=n_resamples)
     require_room_for_draws(n_resamples, n_inner, len(names))
@@ -116,11 +124,17 @@ def resample(
         if automatic and _often_fails(exact, plan, fit, names):
             plan = Plan.of(model, "mammen", plan.sampler.seed, grid, n_resamples=n_resamples)
         jackknives = {}
-        if default_kind(model, plan.sampler.scheme, n_inner) == "bca" and len(model.rows) > 2**18:
+        if (
+            not n_inner
+            and plain_kind(model, plan.sampler.scheme) == "bca"
+            and len(model.rows) > 2**18
+        ):
             # Its table is as large as the data, so building it first lowers the peak memory.
             jackknives[quantity.weighted] = Jackknife(exact, grid, quantity.weighted)
         runner = choose_runner(exact, plan, **running)
-        replicates = Replicates(*runner.replicates(range(n_resamples)), n_inner, jackknives)
+        replicates = Replicates(
+            *runner.replicates(range(n_resamples)), n_inner, corrects, jackknives
+        )
     return BootstrapResult.of(replicates, quantity)
 
 
@@ -151,8 +165,12 @@ def checked_resamples(plan: Plan, n_resamples: int | None, default: int) -> int:
     matrix = plan.sampler.matrix
     if n_resamples is None:
         n_resamples = default if matrix is None else len(matrix)
-    if matrix is not None and require_count("n_resamples", n_resamples, 2) > len(matrix):
+    n_resamples, whole = (
+        require_count("n_resamples", n_resamples, 2),
+        isinstance(plan.sampler.scheme, Replicated),
+    )
+    if matrix is not None and (n_resamples != len(matrix) if whole else n_resamples > len(matrix)):
         raise GenbootError(
-            f"n_resamples is {n_resamples}, but weights has {len(matrix)} rows. Leave it out."
+            f"n_resamples is {n_resamples}, but weights has {len(matrix)} replicates. Leave it out."
         )
-    return require_count("n_resamples", n_resamples, 2)
+    return n_resamples

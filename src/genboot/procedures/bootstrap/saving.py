@@ -5,7 +5,8 @@ from typing import Any
 from genboot import storage
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.inference.sample import Inner, Sample
+from genboot.inference.sample import Inner, Sample, Widening
+from genboot.inference.survey import SurveySample
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.runner import Runner
@@ -18,16 +19,25 @@ def pack_sample(sample: Sample) -> Packed:
     arrays = {name: getattr(sample, name) for name in ("estimate", "draws", "resolution")}
     optional = {name: getattr(sample, name) for name in ("acceleration", "withheld", "reached")}
     arrays |= {name: array for name, array in optional.items() if array is not None}
+    description: dict[str, Any] = {"skewness": sample.skewness, "n_inner": sample.n_inner}
     if sample.inner:
         arrays |= storage.under("inner", vars(sample.inner))
-    return {"skewness": sample.skewness, "n_inner": sample.n_inner}, arrays
+    if sample.widening:
+        description["widening"] = flags = vars(sample.widening).copy()
+        arrays |= storage.under("widening", {name: flags.pop(name) for name in ("df", "ratio")})
+    if isinstance(sample, SurveySample):
+        description["mse"], arrays["factors"] = sample.mse, sample.factors
+    return description, arrays
 
 
 def unpack_sample(description: dict[str, Any], arrays: dict[str, Array]) -> Sample:
-    inner = Inner(**storage.within("inner", arrays)) if description["n_inner"] else None
-    own: dict[str, Any] = {name: array for name, array in arrays.items() if "/" not in name}
+    own = description | {name: array for name, array in arrays.items() if "/" not in name}
     own["draws"].flags.writeable = False
-    return Sample(**own, inner=inner, **description)
+    if own["n_inner"]:
+        own["inner"] = Inner(**storage.within("inner", arrays))
+    if "widening" in own:
+        own["widening"] = Widening(**own["widening"] | storage.within("widening", arrays))
+    return (SurveySample if "factors" in own else Sample)(**own)
 
 
 def pack_replicates(replicates: Replicates) -> Packed:
@@ -35,6 +45,7 @@ def pack_replicates(replicates: Replicates) -> Packed:
     description = {
         "demand": runner.plan.describe(),
         "n_inner": replicates.n_inner,
+        "automatic": replicates.automatic,
         "checks_extremes": runner.fallback is not None,
     }
     arrays = storage.under("solutions", vars(replicates.solutions))
@@ -60,4 +71,6 @@ def unpack_replicates(
         fallback = plan if description["checks_extremes"] else None
         runner = Runner(generator.problem.exact, plan, generator, fallback)
     solutions = Solutions(**storage.within("solutions", arrays))
-    return Replicates(runner, solutions, description["n_inner"])
+    return Replicates(
+        runner, solutions, description["n_inner"], description.get("automatic", False)
+    )

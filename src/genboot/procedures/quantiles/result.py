@@ -18,6 +18,7 @@ from genboot.procedures.bootstrap.draws import Draws
 from genboot.procedures.bootstrap.metadata import NOT_CONFIDENCE
 from genboot.procedures.bootstrap.replicates import require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
+from genboot.procedures.named import by_name
 from genboot.procedures.prediction import LinearPredictor, varying_column
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.report.summary import Summary
@@ -36,12 +37,13 @@ def level_names(taus: Array, columns: list[Any]) -> list[str]:
     return [f"{column} at {tau:g}" for tau in taus for column in columns]
 
 
-def by_level(statistic: Statistic, n_levels: int) -> Statistic:
-    """Adapt a function of (levels, terms) to the values side by side."""
+def by_level(statistic: Statistic, n_levels: int, columns: list[Any]) -> Statistic:
+    """Adapt a function of (levels, columns) to the values side by side."""
 
     @wraps(statistic.function, updated=())
     def function(theta: Array, *weights: Array) -> Any:
-        return statistic.function(theta.reshape(*theta.shape[:-1], n_levels, -1), *weights)
+        table = theta.reshape(*theta.shape[:-1], n_levels, -1)
+        return statistic.function(by_name(table, tuple(columns)), *weights)
 
     return replace(statistic, function=function)
 
@@ -175,7 +177,7 @@ class QuantileProcess(Result):
         facts = result._metadata.facts | {"Gap": f"level {tau:g} less level {other:g}"}
         return replace(
             result,
-            _metadata=replace(result._metadata, facts=facts, axis=self._axis, zero_null=True),
+            _metadata=replace(result._metadata, facts=facts, axis=self._axis, null=0.0),
         )
 
     def apply(
@@ -196,7 +198,7 @@ class QuantileProcess(Result):
         flat, model = self._flat, self._flat._live()[0].model
         predictor = LinearPredictor.of(model, new_data, offset)
         n_rows = len(predictor.design)
-        require_room_for_draws(len(flat.draws), flat.n_inner, len(self.taus) * n_rows)
+        require_room_for_draws(len(flat.draws), flat._live()[0].n_inner, len(self.taus) * n_rows)
         rows, axis = varying_column(model, new_data, n_rows)
         result = self._then(Statistic(predictor, vectorized=True), level_names(self.taus, rows))
         return QuantileProcess(self.taus, rows, [], result, axis, predictor)
@@ -217,7 +219,7 @@ class QuantileProcess(Result):
             table["p_constant"] = p_values * len(self.taus)
             facts = facts | {"All slopes constant": f"p = {self.constancy_test().p_value:.3g}"}
             notes += ("p_constant tests that the term is the same at all levels.",)
-        table = table.drop(columns="bias").iloc[self._by_term.ravel()].swaplevel()
+        table = table.drop(columns="bias", errors="ignore").iloc[self._by_term.ravel()].swaplevel()
         return Summary("Quantile process", facts, table, notes)
 
     def plot(
@@ -253,7 +255,9 @@ class QuantileProcess(Result):
 
     def _then(self, statistic: Statistic, names: list[Any] | None = None) -> BootstrapResult:
         replicates, quantity = self._flat._live()
-        longer = quantity.then(by_level(statistic, len(self.taus)), replicates.fit, names)
+        longer = quantity.then(
+            by_level(statistic, len(self.taus), self._columns), replicates.fit, names
+        )
         return BootstrapResult.of(replicates, longer)
 
     def _position(self, tau: float) -> int:

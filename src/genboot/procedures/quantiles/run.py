@@ -32,7 +32,7 @@ def quantile_process(  # type: ignore[misc]
     model: Model,
     taus: Any = None,
     n_resamples: int | None = None,
-    n_inner: int = 0,
+    n_inner: int | str = "auto",
     weights: Any = "auto",
     n_subgroups: int | str | None = "auto",
     statistic: Callable[..., Any] | Statistic | None = None,
@@ -52,7 +52,7 @@ def quantile_process(  # type: ignore[misc]
         weights: As for `bootstrap`.
         n_subgroups: As for `bootstrap`.
         statistic: Return what `QuantileProcess.apply` would for this function, in place of the
-            process. With `n_inner`, that saves solving the inner replicates twice.
+            process. In a large double bootstrap, that saves solving the inner replicates twice.
         method: As for `bootstrap`. A trained generator must cover the levels.
         rng: As for `bootstrap`.
         n_jobs: As for `bootstrap`.
@@ -67,7 +67,7 @@ def quantile_process(  # type: ignore[misc]
     grid = _checked_taus(model.family, _DEFAULT_TAUS if taus is None else taus)
     if statistic is not None:
         statistic = statistic if isinstance(statistic, Statistic) else Statistic(statistic)
-        statistic = by_level(statistic, len(grid))
+        statistic = by_level(statistic, len(grid), model.terms)
     names = level_names(grid, model.terms)
     running = {"method": method, "n_subgroups": n_subgroups, "n_jobs": n_jobs, "progress": progress}
     job = Grid.of(exact.checked()[0], grid), names, n_resamples, n_inner, weights

@@ -61,7 +61,7 @@ def tested_positions(model: Model, terms: Any, what: str) -> list[int]:
     """The positions of the terms that a user names. A factor's name stands for all its levels."""
     if model.penalty is not None:
         raise GenbootError(f"A penalty biases the estimates, so {what} is not valid. Drop it.")
-    if getattr(model, "instruments", None) is not None:
+    if model.instruments is not None:
         raise GenbootError(f"Two-stage least squares has no {what[2:]}. Use gb.bootstrap.")
     known, positions = model.terms, []
     for name in [terms] if isinstance(terms, str) else terms:

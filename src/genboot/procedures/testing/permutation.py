@@ -64,9 +64,10 @@ def permutation_test(
     strata = data.strata[np.unique(data.units, return_index=True)[1]]
     bounds = np.flatnonzero(np.diff(strata, prepend=-1, append=-1))
     if (fixed := statistics.fixed_within(bounds)).any():
+        where = " of each stratum" * (len(bounds) > 2)
         raise GenbootError(
-            f"{listed(names[fixed])} is the same for all the units{' of each stratum' * (len(bounds) > 2)}, "
-            "so permuting them shows nothing about it. Use gb.wild_bootstrap or gb.bootstrap."
+            f"{listed(names[fixed])} is the same for all the units{where}, so permuting them shows "
+            "nothing about it. Use gb.wild_bootstrap or gb.bootstrap."
         )
     permutations = Permutations.of(statistics.values, bounds, n_resamples, as_seed(rng))
     drawn = _drawn(statistics, permutations, n_jobs, progress)

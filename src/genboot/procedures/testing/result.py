@@ -134,7 +134,7 @@ class PermutationResult(NullDraws):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WildResult(NullDraws):
-    """Studentised statistics, with their wild bootstrap draws, and limits from inverting the test."""
+    """Studentised statistics, with their wild bootstrap draws, and limits by inversion."""
 
     kind = "wild bootstrap"
     title = "Wild bootstrap"

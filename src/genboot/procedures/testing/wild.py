@@ -54,7 +54,7 @@ def wild_bootstrap(
         progress: As for `bootstrap`.
     """
     exact = exact_solver(model)
-    every = model.terms[: len(model.terms) - model.family.n_scales]
+    every = model.terms[: len(model.terms) - model.family.n_bounded]
     tested = tested_positions(model, every if terms is None else terms, "a wild bootstrap")
     if max(tested) >= len(every):
         raise GenbootError("The wild bootstrap does not test a spread. Use gb.bootstrap for it.")

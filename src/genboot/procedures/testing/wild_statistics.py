@@ -112,9 +112,7 @@ def _effects(
 
     The count is of those that are not nested in the clusters, as in Stata's boottest.
     """
-    factors = sorted(
-        (codes(labels[data.rows]) for labels in getattr(model, "absorbed", ())), key=np.max
-    )
+    factors = sorted((codes(labels[data.rows]) for labels in model.absorbed), key=np.max)
     root = np.sqrt(data.weights)
     if not factors:
         return None, np.zeros((len(root), 0)), 0
@@ -123,7 +121,7 @@ def _effects(
         for f in factors
     ]
     count = sum(f.max() for f, inside in zip(factors, nested, strict=True) if not inside) + 1
-    largest = factors.pop()
+    largest: Any = factors.pop()
     if jackknife and summing(largest).dot(clustering.drawn.T).nnz > largest.max() + 1:
         factors, largest = [*factors, largest], None  # leaving a cluster out changes these too
     effects = (

@@ -125,10 +125,26 @@ class Sampler:
         totals = outer * self.units.copies if self.units.repeated else outer
         return self._assemble(
             np.arange(indices.start, indices.stop),
-            min(max(8 * self.batch, 16), n_inner),  # larger, since each has a set-up cost
+            min(self._inner_batch, n_inner),
             (replicate,),
             lambda rng, size: self.scheme.draw_inner(rng, self.units, size, totals),
         )
+
+    def inner_of(self, replicates: range, indices: range, n_inner: int) -> Array:
+        """The same for several outer replicates, one after another."""
+        outers, units = self.outer(replicates), self.units
+        if len(indices) < n_inner or n_inner > self._inner_batch or units.repeated:
+            pairs = zip(replicates, outers, strict=True)
+            parts = [self.inner(b, outer, indices, n_inner) for b, outer in pairs]
+            return parts[0] if len(parts) == 1 else np.vstack(parts)
+        weights = aligned_empty((len(replicates), n_inner, units.count), np.float32)
+        rngs = (random_stream(self.seed, self.stream, b, 0) for b in replicates)
+        self.scheme.fill_inner(rngs, units, outers, weights)
+        return weights.reshape(-1, units.count)
+
+    @property
+    def _inner_batch(self) -> int:
+        return max(8 * self.batch, 16)  # larger, since each has a set-up cost
 
     def nested(self, indices: range) -> Array:
         """One inner resample of each of these outer replicates."""

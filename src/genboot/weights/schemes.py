@@ -7,6 +7,7 @@ These schemes use the generator's raw bits alone, since NumPy may change its dis
 imports its kernels when it draws, so that a job loads no others.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -45,6 +46,11 @@ class Scheme:
         """Return (size, U) total weights with mean `outer`, for a scheme that nests."""
         raise NotImplementedError
 
+    def fill_inner(self, rngs: Iterable[Any], units: Units, outers: Array, out: Array) -> None:
+        """`draw_inner` for several outer replicates (b, U), into `out` (b, size, U)."""
+        for rng, outer, into in zip(rngs, outers, out, strict=True):
+            into[:] = self.draw_inner(rng, units, len(into), outer)
+
 
 @dataclass(frozen=True)
 class Multinomial(Scheme):
@@ -62,6 +68,18 @@ class Multinomial(Scheme):
     def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
         present = np.rint(outer / units.inflation).astype(np.int64)
         return self._resample(rng, units, size, present, units.sizes - units.stratified)
+
+    def fill_inner(self, rngs: Iterable[Any], units: Units, outers: Array, out: Array) -> None:
+        from genboot.weights.counts import draw_counts
+
+        if units.stratified or units.repeated:
+            return super().fill_inner(rngs, units, outers, out)
+        # On small data, setting each replicate up apart would take longer than solving it.
+        labels = np.tile(np.arange(units.count, dtype=np.uint32), len(outers))
+        pools = labels.repeat(outers.astype(np.int64).ravel()).reshape(outers.shape)
+        for rng, pool, into in zip(rngs, pools, out, strict=True):
+            draw_counts(np.uint64(rng.bit_generator.random_raw()), pool, units.bounds, 0, into)
+        return None
 
     def _resample(
         self, rng: np.random.Generator, units: Units, size: int, present: Array, totals: Array

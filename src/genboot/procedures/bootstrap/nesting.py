@@ -35,7 +35,8 @@ class Nesting:
         sampler, model, width = runner.plan.sampler, runner.exact.model, len(sample.estimate)
         # The few fits that diverge cost almost as much one at a time as all together.
         hard = model.family.can_diverge and runner.block * runner.fit_cost < 0.02
-        blocks = _blocks(indices, range(n_inner), runner.block * (4 if hard else 1))
+        small = runner.block * runner.fit_cost < 0.002
+        blocks = _blocks(indices, range(n_inner), runner.block * (8 if small else 4 if hard else 1))
         size = max(16, 2**20 // width)
         size = min(size, block_size(len(model.rows))) if quantity.weighted else size
         kept, keeps = (
@@ -45,14 +46,10 @@ class Nesting:
         refit = runner.refit(INNER_TOLERANCE)
         draws, estimate, resolution = sample.draws, sample.estimate, sample.resolution
 
-        def drawn(outer: range, inner: range) -> Array:
-            pairs = zip(outer, sampler.outer(outer), strict=True)
-            parts = [sampler.inner(b, weights, inner, n_inner) for b, weights in pairs]
-            return parts[0] if len(parts) == 1 else np.vstack(parts)
-
         def job(number: int) -> tuple[Array, Solutions | None]:
             outer, inner = blocks[number]
-            weights = drawn(outer, inner) if quantity.weighted or not kept else np.zeros(0)
+            needed = quantity.weighted or not kept
+            weights = sampler.inner_of(outer, inner, n_inner) if needed else np.zeros(0)
             solutions = kept[number] if kept else refit(weights, fits[np.repeat(outer, len(inner))])
             sums, first = np.zeros((len(outer), N_SUMS, width)), 0
             for some, part in _blocks(range(len(outer)), inner, size):

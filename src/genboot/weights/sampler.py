@@ -60,7 +60,7 @@ def as_scheme(weights: str | Scheme) -> Scheme:
     """Return the scheme that a name or an object stands for."""
     if isinstance(weights, Scheme):
         return weights
-    names = [name for name in SCHEMES if name != Given.name]
+    names = [name for name in SCHEMES if not issubclass(SCHEMES[name], Given)]
     if weights not in names:
         raise GenbootError(f"Unknown weights {weights!r}. Use {listed(names)}, or a matrix.")
     return SCHEMES[weights]()
@@ -93,6 +93,11 @@ class Sampler:
         """Whether a unit can get no weight."""
         return self.scheme.drops_units or (self.units.stratified and self.units.sizes.min() == 2)
 
+    @property
+    def nests(self) -> bool:
+        """Whether it can draw the inner level of a double bootstrap."""
+        return self.scheme.nests and not (self.units.stratified and self.units.sizes.min() < 3)
+
     def require_nesting(self) -> None:
         """Refuse a double bootstrap that the scheme or the strata cannot give."""
         if not self.scheme.nests:
@@ -100,7 +105,7 @@ class Sampler:
                 f"The double bootstrap needs multinomial or dirichlet weights; {self.scheme.name} "
                 "weights cannot be nested. Use weights='multinomial', or leave out n_inner."
             )
-        if self.units.stratified and self.units.sizes.min() < 3:
+        if not self.nests:
             raise GenbootError(
                 "The double bootstrap needs at least 3 units in every stratum, because each level "
                 "draws one fewer. Merge the small strata."
@@ -120,10 +125,26 @@ class Sampler:
         totals = outer * self.units.copies if self.units.repeated else outer
         return self._assemble(
             np.arange(indices.start, indices.stop),
-            min(max(8 * self.batch, 16), n_inner),  # larger, since each has a set-up cost
+            min(self._inner_batch, n_inner),
             (replicate,),
             lambda rng, size: self.scheme.draw_inner(rng, self.units, size, totals),
         )
+
+    def inner_of(self, replicates: range, indices: range, n_inner: int) -> Array:
+        """The same for several outer replicates, one after another."""
+        outers, units = self.outer(replicates), self.units
+        if len(indices) < n_inner or n_inner > self._inner_batch or units.repeated:
+            pairs = zip(replicates, outers, strict=True)
+            parts = [self.inner(b, outer, indices, n_inner) for b, outer in pairs]
+            return parts[0] if len(parts) == 1 else np.vstack(parts)
+        weights = aligned_empty((len(replicates), n_inner, units.count), np.float32)
+        rngs = (random_stream(self.seed, self.stream, b, 0) for b in replicates)
+        self.scheme.fill_inner(rngs, units, outers, weights)
+        return weights.reshape(-1, units.count)
+
+    @property
+    def _inner_batch(self) -> int:
+        return max(8 * self.batch, 16)  # larger, since each has a set-up cost
 
     def nested(self, indices: range) -> Array:
         """One inner resample of each of these outer replicates."""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from genboot.procedures.train import train
     from genboot.procedures.validation.run import validate
     from genboot.solvers.solve import solve
+    from genboot.solvers.stages.fitted import Fitted, inverse_probability
     from genboot.weights.replicates import ReplicateWeights
     from genboot.weights.schemes import MovingBlock
 
@@ -42,6 +43,7 @@ _HOMES = {
     "ElasticNet": "penalties",
     "GenbootError": "errors",
     "GenbootWarning": "errors",
+    "Fitted": "solvers.stages.fitted",
     "Generator": "generator.generator",
     "GroupLasso": "penalties",
     "Huber": "families",
@@ -58,6 +60,7 @@ _HOMES = {
     "Tweedie": "families",
     "bootstrap": "procedures.bootstrap.run",
     "cross_validate": "procedures.cross_validation.run",
+    "inverse_probability": "solvers.stages.fitted",
     "kaplan_meier": "model.statistic.kaplan_meier",
     "load": "procedures.loading",
     "nested_cross_validate": "procedures.cross_validation.nested",

@@ -27,6 +27,7 @@ from genboot.model.given_weights import counted_once
 from genboot.model.groups import Groups
 from genboot.model.instruments import FirstStage, first_stage
 from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix, require_same_order
+from genboot.model.stages import Estimated, Stages
 from genboot.model.trials import as_trials
 from genboot.penalties import Penalty, as_penalty
 from genboot.weights.units import Units
@@ -48,7 +49,8 @@ class Model:
             "negbin", "ordinal", "multinomial", "lad", "quantile", "huber", "cox", or a family such
             as `Tweedie`, `Quantile`, `Huber` or `Cox`.
         offset: Added to the linear predictor. This and the next four are column names or arrays.
-        case_weights: Sampling weights, which multiply the resampling weights.
+        case_weights: Sampling weights, which multiply the resampling weights. These and the offset
+            may also be `Fitted` by another model.
         frequencies: Repeat counts, which are resampled as individuals.
         cluster: Labels of groups of rows that are drawn whole. For `wild_bootstrap`, a list of two.
         resample_within: Labels of strata that are resampled apart.
@@ -90,6 +92,7 @@ class Model:
     groups: Groups | None  # of a random intercept
     crossed: Array | None  # each row's cluster in a second set
     trials: bool  # whether binomial counts were split into their trials
+    stages: Stages | None  # if its weights or its offset are estimated
     source: Any
     table: Table
     _options: dict[str, Any]
@@ -232,6 +235,8 @@ class Model:
     @property
     def clustered(self) -> bool:
         """Whether the units are clusters."""
+        if self.stages:
+            return "cluster" in self.stages.union.design
         return self._options["cluster"] is not None or self.groups is not None
 
     @property
@@ -267,7 +272,9 @@ class Model:
 
     def _encoded(self, new_data: Any, with_offset: bool) -> NewRows:
         if self.table.encode is None:
-            raise GenbootError("A loss or a statistic has no design matrix. Use apply(fn) instead.")
+            raise GenbootError(
+                "A loss, a statistic or several models have no one design. Use apply(fn) instead."
+            )
         new = self.table.encode(new_data, with_offset)
         if self.dropped:
             checks.reject_inestimable(new, self.table, self._kept, self.weights, self.baselines)
@@ -315,7 +322,10 @@ class Model:
         except (TypeError, ValueError) as error:
             raise GenbootError(f"weights must be numeric ({error}).") from error
         if values.shape[-1:] != self.rows.shape:
-            if values.shape[-1:] != self.source.complete.shape:
+            if (
+                values.shape[-1:] != self.source.complete.shape
+                or self.rows.max() >= values.shape[-1]
+            ):
                 raise GenbootError(
                     f"weights need one value for each of the {len(self.rows)} rows on their last "
                     f"axis, but their shape is {values.shape}."
@@ -370,7 +380,15 @@ class Model:
         facts |= absorbed.facts(self.table) | (self.first_stage.facts() if self.first_stage else {})
         if self.dropped:
             facts["Dropped as collinear"] = ", ".join(self.dropped)
-        return facts
+        return facts | (self.stages.facts() if self.stages else {})
+
+    def require_one_stage(self, what: str) -> None:
+        """Refuse a procedure that would hold estimated weights or offsets fixed."""
+        if self.stages:
+            raise GenbootError(
+                f"{what} would ignore that the weights or the offset are estimated. Use "
+                "gb.bootstrap, with apply for other quantities, or pass their values as an array."
+            )
 
     def fingerprint(self) -> str:
         """A hash of the user's own columns and settings, which every processor gives alike."""
@@ -398,7 +416,9 @@ class Model:
         family = getattr(family, "conditional", family)  # the formula adds any random intercept
         penalty = as_penalty(options["penalty"], family.unpack)
         lam = checks.checked_lam(options["lam"], penalty)
-        read = {role: read_extra(source, role, value) for role, value in _roles(options).items()}
+        estimated = Estimated.all_of(source, roles := _roles(options))
+        roles |= {role: part.column for role, part in estimated.items()}
+        read = {role: read_extra(source, role, value) for role, value in roles.items()}
         if source.group is not None:
             read["group"] = read_extra(source, "group", source.group)
         extras = dict(read)
@@ -472,6 +492,7 @@ class Model:
             baselines=baselines,
             crossed=label_codes(extras.get("crossed")),
             trials=trials,
+            stages=None,
             source=source,
             table=table,
             _options=options,
@@ -479,6 +500,9 @@ class Model:
             _kept=np.flatnonzero(kept),
             _design=design,
         )
+        if estimated:
+            self._extras.update({role: part.fitted.identity() for role, part in estimated.items()})
+            vars(self).update(vars(Stages.of(copy.copy(self), estimated).resampled()))
         for value in (*vars(self).values(), *self.absorbed):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False

@@ -9,6 +9,7 @@ from genboot.errors import GenbootError
 from genboot.model.fingerprint import PREFIX
 from genboot.model.format_1 import saved_model
 from genboot.model.model import Model
+from genboot.model.several import as_model
 
 # What opens each `Result.kind`. It is imported only when it is needed.
 _OPENERS = {
@@ -32,7 +33,7 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Any:
         model: The same model on the same data. A generator needs it. A result opens without it,
             but can then give only what follows from its draws.
     """
-    description, arrays = storage.read(path)
+    (description, arrays), model = storage.read(path), as_model(model)
     if description["kind"] not in _OPENERS:
         raise GenbootError(f"{path} holds a {description['kind']!r}. Upgrade genboot to open it.")
     if model is None and description["kind"] == "generator":

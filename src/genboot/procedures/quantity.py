@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError, silenced, warn
 from genboot.model.given_weights import handing_over
-from genboot.procedures.named import by_name
+from genboot.named import by_name
 from genboot.solvers import Fit, Solutions, Status, generic_vectors, reported
 from genboot.solvers.failures import scale_of
 
@@ -72,7 +71,7 @@ class Statistic:
             result = self.call(theta, weights)
             values = np.transpose(list(result.values())) if isinstance(result, Mapping) else result
         else:
-            rows = map(np.ndarray.view, theta.copy(), repeat(type(by_name(theta, self.terms))))
+            rows = by_name(theta.copy(), self.terms)
             values = list(map(self.function, rows, *[np.array(weights)] * self.weighted))
             if values and isinstance(values[0], Mapping):
                 values = [list(result.values()) for result in values]

@@ -9,6 +9,8 @@ from genboot.solvers.exact import ExactSolver
 
 # From the cheapest. Each is imported only when those before it do not support the model.
 _SOLVERS = (
+    ("stages.staged", "StagedSolver"),
+    ("stages.several", "SeveralSolver"),
     ("statistic", "StatisticSolver"),
     ("within.least_squares", "LeastSquaresSolver"),
     ("within.poisson", "AbsorbedPoissonSolver"),

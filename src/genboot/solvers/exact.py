@@ -128,6 +128,10 @@ class ExactSolver(ABC):
             model.family.check_eta(etas)
         return checked_lambdas((model.lam or 0.0) if lam is None else lam), etas
 
+    def biased(self, grid: Grid) -> bool:
+        """Whether a penalty biases the estimates."""
+        return self.model.penalty is not None and bool(grid.lam.any())
+
     def efficient_scores(self, term: int, null: float) -> Array:
         """(n,) each row's part in the score test that a term equals `null`."""
         raise GenbootError(

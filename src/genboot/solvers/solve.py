@@ -10,6 +10,7 @@ from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError, listed, warn
 from genboot.limits import require_room
 from genboot.model.model import Model
+from genboot.model.several import as_model
 from genboot.solvers.choose import exact_solver
 from genboot.solvers.failures import reported_coefficients
 from genboot.weights import Grid
@@ -31,7 +32,7 @@ def solve(model: Model, weights: Any = None, lam: Any = None, eta: Any = None) -
         float64 (..., p), in the order of `model.terms`. A term that the weights leave undetermined
         is NaN, and one that diverges is ±inf.
     """
-    solver = exact_solver(model)
+    solver = exact_solver(model := as_model(model))
 
     def solve_grid(vectors: Array, grid: Grid) -> Array:
         solutions = solver.solve(vectors, grid)

@@ -12,7 +12,6 @@ from genboot.procedures.bootstrap.jackknife import Moments
 from genboot.procedures.quantity import Quantity
 from genboot.procedures.runner import Runner
 from genboot.solvers import Fit, split
-from genboot.weights import Plan
 
 ENOUGH_DF = 60
 N_NESTED, N_INNER = 1000, 256
@@ -21,9 +20,9 @@ _MOST_COST = 2.5  # nominal seconds. Widening covers about as well, so nesting i
 _MOST_RATIO = 3.0
 
 
-def applies(model: Model, plan: Plan) -> bool:
+def applies(runner: Runner) -> bool:
     """Whether the draws are meant to have the spread of a frequentist's sampling error."""
-    return plan.sampler.scheme.skewness == 1 and not (model.penalty and plan.grid.lam.any())
+    return runner.plan.sampler.scheme.skewness == 1 and not runner.exact.biased(runner.plan.grid)
 
 
 def n_nested(runner: Runner, quantity: Quantity, n_resamples: int) -> int:

@@ -33,6 +33,8 @@ def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
             "Use gb.wild_bootstrap or gb.permutation_test, or smaller clusters if those are "
             "independent."
         )
+    if model.stages:
+        messages += model.stages.cautions()
     if model.first_stage:
         messages += model.first_stage.cautions()
     if model.trials and not quantity.steps and replicates.fit.directions is None:
@@ -75,7 +77,8 @@ def notes(model: Model, corrected: bool) -> list[str]:
     if not corrected and units.spare < _FEW_UNITS - 1:
         count = f"{units.sizes.sum()} {'clusters' if model.clustered else 'rows'}"
         notes.append(f"With {count}, these intervals cover too seldom.")
-    if model.clustered and model.family.smooth and model.penalty is None and not model.groups:
+    plain = model.table.design is not None and not (model.groups or model.stages or model.penalty)
+    if model.clustered and model.family.smooth and plain and model.instruments is None:
         sizes = np.bincount(units.labels, model.weights)
         effective = sizes.sum() ** 2 / np.sum(sizes**2)
         cause = few_treated(model, np.arange(len(model.terms)))

@@ -85,7 +85,7 @@ class Metadata:
             runner.method,
             replicates.sampler.seed,
             kind,
-            model.penalty is not None and bool(runner.plan.grid.lam.any()),
+            runner.exact.biased(runner.plan.grid),
             model.selects_terms and not quantity.steps,
             None if quantity.steps else model.family.ratio_name,
             scheme.drops_units,
@@ -177,7 +177,7 @@ def _correction(replicates: Replicates, sample: Sample) -> str:
     if not sample.widening:
         if sample.acceleration is not None:
             return f"none needed, with {correction.ENOUGH_DF} degrees of freedom or more"
-        return f"none, with {'a penalty' if replicates.model.penalty else 'these weights'}"
+        return "none, with " + ("a penalty" if sample.skewness == 1 else "these weights")
     fewest = sample.widening.df[_shown(sample)].min(initial=replicates.model.units.spare)
     why = f"for as few as {fewest:.0f} degrees of freedom"
     if fewest >= correction.ENOUGH_DF:

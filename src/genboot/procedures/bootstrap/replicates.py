@@ -159,7 +159,7 @@ class Replicates:
         )
 
     def _corrected(self, quantity: Quantity, sample: Sample, like: Sample | None) -> Sample:
-        if not correction.applies(self.model, self.runner.plan) or (like and not like.widening):
+        if not correction.applies(self.runner) or (like and not like.widening):
             return sample
         if (moments := self._tried(quantity)) is None:
             return sample

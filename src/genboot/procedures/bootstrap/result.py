@@ -144,6 +144,7 @@ class BootstrapResult(Draws):
         replicates, quantity = self._live()
         if quantity.steps:
             raise GenbootError("marginal_effects needs the result for the coefficients.")
+        replicates.model.require_one_stage("An average over the rows")
         effects = MarginalEffects.of(replicates.model, replicates.fit, variables)
         statistic = Statistic(effects, weighted=True, vectorized=True)
         result = self.of(replicates, quantity.then(statistic, replicates.fit, effects.names))
@@ -168,6 +169,7 @@ class BootstrapResult(Draws):
         replicates, quantity = self._live()
         if quantity.steps:
             raise GenbootError("survival needs the result for the coefficients, not a function's.")
+        replicates.model.require_one_stage("The baseline hazard")
         curves = SurvivalCurves.of(replicates.model, times, new_data, offset, strata)
         require_room_for_draws(
             len(self.draws), replicates.n_inner, len(curves.labels) * len(curves.times)
@@ -188,6 +190,7 @@ class BootstrapResult(Draws):
         replicates, quantity = self._live()
         if quantity.steps:
             raise GenbootError("Call prediction_interval on the result for the coefficients.")
+        replicates.model.require_one_stage("The residuals' spread")
         return prediction_intervals(replicates, new_data, confidence_level, offset)
 
     def extend(self, n_resamples: int) -> "BootstrapResult":

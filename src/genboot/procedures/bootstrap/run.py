@@ -1,6 +1,6 @@
 """`gb.bootstrap`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
 from genboot.limits import require_choice, require_count
 from genboot.model.model import Model
+from genboot.model.several import as_model
 from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.bootstrap.metadata import plain_kind
 from genboot.procedures.bootstrap.replicates import (
@@ -32,7 +33,7 @@ _PILOT = 512
 
 
 def bootstrap(
-    model: Model,
+    model: Model | Mapping[str, Model],
     n_resamples: int | None = None,
     n_inner: int | str = "auto",
     weights: Any = "auto",
@@ -49,7 +50,8 @@ def bootstrap(
     """Refit a model under random weights.
 
     Args:
-        model: What to refit.
+        model: What to refit, or a dict of models that share their resamples. Their rows are matched
+            by index, and their terms are named "key: term".
         n_resamples: Replicates: by default 9,999, or all the rows of a matrix of weights.
         n_inner: "auto" calibrates or widens the intervals where they would cover too seldom, and
             0 never does. A count is the double bootstrap, with so many resamples of each replicate.
@@ -69,17 +71,17 @@ def bootstrap(
         n_jobs: Workers. By default every core, or what `joblib.parallel_config` says.
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
-    exact = exact_solver(model)
+    exact = exact_solver(as_model(model))
     if np.asarray(lam).ndim or np.asarray(eta).ndim:
         raise GenbootError(
             "bootstrap takes one lam and one eta. For many levels, use quantile_process."
         )
     if lam is not None:
-        exact = exact_solver(model := model.replace(lam=lam))
+        exact = exact_solver(exact.model.replace(lam=lam))
     grid = Grid.of(*exact.checked(None, eta))
     running = {"method": method, "n_subgroups": n_subgroups, "n_jobs": n_jobs, "progress": progress}
     return resample(
-        exact, grid, model.terms, n_resamples, n_inner, weights, statistic, rng, running
+        exact, grid, exact.model.terms, n_resamples, n_inner, weights, statistic, rng, running
     )
 
 

@@ -89,6 +89,7 @@ def solver_at(model: Model, eta: Any) -> ExactSolver:
     if np.asarray(eta).ndim:
         raise GenbootError("A cross-validation takes one eta. Run one for each value.")
     exact = exact_solver(model)
+    model.require_one_stage("Cross-validation")
     refuse_prediction(model.table)
     exact.eta = float(exact.checked(model.penalty and 0, eta)[1])
     return exact

@@ -133,6 +133,7 @@ def stability_selection(
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
     exact, seed = exact_solver(model), as_seed(rng)
+    model.require_one_stage("Stability selection")
     if not (model.selects_terms and model.factors.any()):
         raise GenbootError(
             "Stability selection needs penalty='lasso', an elastic net or a group lasso. Add one."

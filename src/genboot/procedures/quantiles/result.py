@@ -14,11 +14,11 @@ from genboot.errors import GenbootError, unknown_name, warn
 from genboot.generator.audit import Audit
 from genboot.inference.constancy import ConstancyTest, constancy_test
 from genboot.model.model import Model
+from genboot.named import by_name
 from genboot.procedures.bootstrap.draws import Draws
 from genboot.procedures.bootstrap.metadata import NOT_CONFIDENCE
 from genboot.procedures.bootstrap.replicates import require_room_for_draws
 from genboot.procedures.bootstrap.result import BootstrapResult
-from genboot.procedures.named import by_name
 from genboot.procedures.prediction import LinearPredictor, varying_column
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.report.summary import Summary

@@ -59,6 +59,7 @@ def summing(labels: Array, values: Array | float = 1.0) -> Any:
 
 def tested_positions(model: Model, terms: Any, what: str) -> list[int]:
     """The positions of the terms that a user names. A factor's name stands for all its levels."""
+    model.require_one_stage(what.capitalize())
     if model.penalty is not None:
         raise GenbootError(f"A penalty biases the estimates, so {what} is not valid. Drop it.")
     if model.instruments is not None:

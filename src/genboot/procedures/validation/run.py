@@ -63,6 +63,7 @@ def validate(
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
     exact, seed = exact_solver(model), as_seed(rng)
+    model.require_one_stage("Validation")
     predicting_family(model, *_REFUSAL)
     count = require_count("n_resamples", n_resamples, 2)
     require_room("The replicates", count, len(model.terms) + 128, "Ask for fewer.")

@@ -43,13 +43,17 @@ class LinearDerivatives(RowDerivatives):
             copied._whole = SparseGram(self._whole.rows, design, self.objective.basis)
         return copied
 
-    def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
+    def evaluate(
+        self, delta: Array, weights: Array, shifts: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """`shifts` (B, n) are added to the offset."""
         weights, sums = self.objective.normalised(weights.astype(float, copy=False)), []
         with np.errstate(all="ignore"):  # a step too far overflows, and is then rejected
             for chunk, gram in self._grams():
-                parts = self._row_derivatives(
-                    chunk, self.losses.linear[chunk] + delta @ gram.rows.T
-                )
+                linear = self.losses.linear[chunk] + delta @ gram.rows.T
+                if shifts is not None:
+                    linear += shifts[:, chunk]
+                parts = self._row_derivatives(chunk, linear)
                 losses, slopes, curvatures = (weights[:, chunk] * part for part in parts)
                 if not np.isfinite(losses.sum()):  # an absent row may overflow, and must not count
                     for terms in (losses, slopes, curvatures):

@@ -1,6 +1,8 @@
 """The array that a user's function gets, which takes a term's name as an index."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +25,10 @@ class Named(np.ndarray):
         if isinstance(key, tuple) and key and isinstance(key[-1], str):
             return self[key[-1]][key[:-1]]
         return plain[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        plain = iter(self.view(np.ndarray))
+        return plain if self.ndim == 1 else map(np.ndarray.view, plain, repeat(type(self)))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(np.ndarray)

@@ -1,0 +1,1 @@
+"""Solvers that are made of other models' solvers."""

@@ -12,7 +12,7 @@ import genboot as gb
 
 @dataclass
 class Case:
-    model: gb.Model
+    model: gb.Model | dict[str, gb.Model]
     truth: float | np.ndarray
     term: int = 1
     then: Callable | None = None  # makes another result from that for the coefficients
@@ -161,6 +161,32 @@ def band(rng):
     return Case(model, truth, slice(None), lambda boot: boot.predict(new), band=True)
 
 
+def indirect_effect(rng):
+    """An indirect effect of 0.5 × 0.4 through two regressions, on 60 rows"""
+    x = rng.normal(size=60)
+    m = 0.5 * x + rng.normal(size=60)
+    data = {"x": x, "m": m, "y": 0.2 * x + 0.4 * m + rng.normal(size=60)}
+    models = {"m": gb.Model("m ~ x", data), "y": gb.Model("y ~ x + m", data)}
+    return Case(
+        models, 0.2, 0, lambda boot: boot.apply(lambda t: t["m: x"] * t["y: m"], vectorized=True)
+    )
+
+
+def weighted_effect(rng):
+    """A treatment effect by inverse probability weights, with two confounders and 300 rows"""
+    X = rng.normal(size=(300, 2))
+    treated = rng.random(300) < expit(X @ [0.8, -0.5])
+    weights = gb.inverse_probability(gb.Model.from_arrays(X, treated, "binomial"))
+    y = treated + X @ [1, 0.5] + rng.normal(size=300)
+    return Case(gb.Model.from_arrays(treated, y, case_weights=weights), 1.0)
+
+
+def correlation(rng):
+    """A correlation of 0.6, from 20 normal pairs"""
+    pairs = rng.normal(size=(20, 2)) @ [[1, 0.6], [0, 0.8]]
+    return Case(gb.Model.from_statistic("correlation", pairs), 0.6, 0)
+
+
 # The rule for default intervals was chosen on these.
 TUNING = {
     setting.__name__: setting
@@ -170,5 +196,16 @@ TUNING = {
         *(median, median_slope, upper_quantile),
     )
 } | {f"clusters_{count}": uneven_clusters(count) for count in (8, 40)}
-HELD_OUT = {setting.__name__: setting for setting in (cox, random_intercept, ratio, band)}
+HELD_OUT = {
+    setting.__name__: setting
+    for setting in (
+        cox,
+        random_intercept,
+        ratio,
+        band,
+        indirect_effect,
+        weighted_effect,
+        correlation,
+    )
+}
 SETTINGS = TUNING | HELD_OUT

@@ -14,7 +14,6 @@ from genboot.arrays import Array
 from genboot.inference.sample import Ordered, Sample
 
 ALTERNATIVES = ("two-sided", "less", "greater")
-_HALF_TRUSTED = 10  # degrees of freedom
 
 
 class Interval:
@@ -152,8 +151,7 @@ class Widened(BCa):
     def limit(self, level: Array) -> Array:
         sample, widening = self.sample, self.sample.widening
         assert widening is not None
-        trust = widening.df / (widening.df + _HALF_TRUSTED) if widening.damped else 1
-        constants = (trust * np.nan_to_num(constant) for constant in self._constants)
+        constants = widening.trust * np.nan_to_num(self._constants)
         z = np.where(level == 0.5, 1e-6, ndtri(level))
         wider = widening.widened(z)
         if widening.by_tails:

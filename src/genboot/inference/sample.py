@@ -63,16 +63,16 @@ class Widening:
     Attributes:
         df: (q,) the degrees of freedom of its standard error.
         ratio: (q,) what that standard error should be multiplied by.
+        trust: (2, q) the shares of BCa's bias correction and acceleration that are used.
         by_tails: Whether to move limits along the draws, rather than stretch them.
         centred: Whether to centre a calibration on the bias.
-        damped: Whether to trust BCa's constants less as `df` falls.
     """
 
     df: Array
     ratio: Array
-    by_tails: bool
-    centred: bool
-    damped: bool
+    trust: Array
+    by_tails: bool = False
+    centred: bool = False
 
     def widened(self, z: Array) -> Array:
         """Turn normal quantiles into Student's, times the ratio."""
@@ -202,7 +202,8 @@ class Sample:
         parts = {name: part for name in names if (part := getattr(self, name)) is not None}
         chosen = {name: part[..., columns] for name, part in parts.items()}
         if wider := self.widening:
-            wider = replace(wider, df=wider.df[columns], ratio=wider.ratio[columns])
+            own = wider.df[columns], wider.ratio[columns], wider.trust[:, columns]
+            wider = Widening(*own, wider.by_tails, wider.centred)
         return replace(self, draws=draws, inner=inner, widening=wider, **chosen)
 
     def resampled(self, rng: np.random.Generator) -> "Sample":

@@ -18,6 +18,7 @@ N_NESTED, N_INNER = 1000, 256
 _LEAST_NESTED = 200
 _MOST_COST = 2.5  # nominal seconds. Widening covers about as well, so nesting is not worth more.
 _MOST_RATIO = 3.0
+_HALF_TRUSTED = 10  # degrees of freedom
 
 
 def applies(runner: Runner) -> bool:
@@ -48,16 +49,24 @@ def widening(
     # Such responses have bounded residuals, and estimates that are biased away from 0.
     ranks = family.binary or family.has_baseline or bool(family.predicted_levels)
     ranks = ranks and not model.clustered
-    by_tails, damped = ranks or not family.smooth, not runner.plan.sampler.scheme.drops_units
+    by_tails, trust = ranks or not family.smooth, np.ones((2, len(df)))
     ratio = np.full(len(df), 1 if units.stratified else np.sqrt(1 + 1 / units.spare))
     if not by_tails and family.has_loss:
         with np.errstate(all="ignore"):
             ratio = np.fmax(
                 ratio, np.fmin(moments.standard_error / sample.standard_error, _MOST_RATIO)
             )
-    if damped and not by_tails and model.predictors is not None and not quantity.weighted:
-        df = np.fmin(df, _design_df(model, fit, quantity))
-    return Widening(df, ratio, by_tails, ranks, damped)
+    # Mammen's weights are for rare levels, whose few rows estimate BCa's constants badly.
+    if not runner.plan.sampler.scheme.drops_units and ranks:
+        # Here the mean fixes the variance, and what the draws miss is the overfitting.
+        copies = units.expand(units.copies)
+        effective = model.weights.sum() ** 2 / np.sum(model.weights**2 / copies)
+        df, trust = np.full(len(df), max(effective / len(model.terms), 2)), trust * [[0.5], [0.25]]
+    elif not runner.plan.sampler.scheme.drops_units:
+        if not by_tails and model.predictors is not None and not quantity.weighted:
+            df = np.fmin(df, _design_df(model, fit, quantity))
+        trust *= df / (df + _HALF_TRUSTED)
+    return Widening(df, ratio, trust, by_tails, ranks)
 
 
 def _design_df(model: Model, fit: Fit, quantity: Quantity) -> Array:

@@ -181,7 +181,7 @@ def _correction(replicates: Replicates, sample: Sample) -> str:
     fewest = sample.widening.df[_shown(sample)].min(initial=replicates.model.units.spare)
     why = f"for as few as {fewest:.0f} degrees of freedom"
     if fewest >= correction.ENOUGH_DF:
-        why = "as for the coefficients"
+        why = "since some term rests on few units"
     if sample.inner:
         return f"calibrated by {len(sample.inner.mean):,} × {sample.n_inner} inner resamples, {why}"
     return f"widened, {why}"

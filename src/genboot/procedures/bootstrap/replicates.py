@@ -128,7 +128,7 @@ class Replicates:
         sample = Sample(quantity.estimate, draws, resolution, scheme.skewness)
         sample = replace(sample, withheld=withheld) if withheld.any() else sample
         if isinstance(scheme, Replicated):
-            student = Widening(np.full(width, scheme.df), np.ones(width), False, False, False)
+            student = Widening(np.full(width, scheme.df), np.ones(width), np.ones((2, width)))
             parts = vars(replace(sample, widening=student))
             return SurveySample(**parts, factors=np.array(scheme.factors), mse=scheme.mse)
         if self.automatic:

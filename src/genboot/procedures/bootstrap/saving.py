@@ -24,7 +24,9 @@ def pack_sample(sample: Sample) -> Packed:
         arrays |= storage.under("inner", vars(sample.inner))
     if sample.widening:
         description["widening"] = flags = vars(sample.widening).copy()
-        arrays |= storage.under("widening", {name: flags.pop(name) for name in ("df", "ratio")})
+        arrays |= storage.under(
+            "widening", {name: flags.pop(name) for name in ("df", "ratio", "trust")}
+        )
     if isinstance(sample, SurveySample):
         description["mse"], arrays["factors"] = sample.mse, sample.factors
     return description, arrays

@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from genboot.errors import GenbootError
-from genboot.penalties.base import FormulaTerm, Penalty, SmoothFunction, Spline, checked_lambdas
+from genboot.penalties.base import (
+    FormulaTerm,
+    Norms,
+    Penalty,
+    SmoothFunction,
+    Spline,
+    checked_lambdas,
+)
 from genboot.penalties.elastic_net import ElasticNet
 from genboot.penalties.group_lasso import GroupLasso
 from genboot.penalties.roughness import Roughness
@@ -13,6 +20,7 @@ __all__ = [
     "ElasticNet",
     "FormulaTerm",
     "GroupLasso",
+    "Norms",
     "Penalty",
     "Roughness",
     "Spline",

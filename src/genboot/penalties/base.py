@@ -31,6 +31,14 @@ class FormulaTerm(NamedTuple):
     name: str = ""
 
 
+class Norms(NamedTuple):
+    """The penalty `Σ_g weights_g ‖θ_g‖ + Σ_j ridge_j θ_j² / 2`, with term j in group `codes_j`."""
+
+    codes: Array
+    weights: Array
+    ridge: Array
+
+
 class Penalty:
     """The function u in `Σ w_i loss_i(θ) / Σ w_i + λ u(θ)`. It works with every smooth loss.
 
@@ -84,6 +92,14 @@ class Penalty:
     def group_names(self, terms: list[str]) -> list[str]:
         """For each term, the name under which it is selected, with any that enter beside it."""
         return terms
+
+    def norms(self, n_terms: int) -> Norms | None:
+        """The same penalty as a sum of norms, if it is one. That has a quicker solver."""
+        return None
+
+    def computes_as(self, kind: type["Penalty"]) -> bool:
+        """Whether `value` and `prox` are this class's, and not a subclass's own."""
+        return type(self).value is kind.value and type(self).prox is kind.prox
 
     def free_combinations(self) -> Array | None:
         """(p, k) combinations of the penalised terms that cost nothing, if there are any."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
-from genboot.penalties.base import Penalty
+from genboot.penalties.base import Norms, Penalty
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ class ElasticNet(Penalty):
         step = step * self._by_term
         shrunk = theta - theta.clip(-step * self.l1_ratio, step * self.l1_ratio)
         return shrunk / (1 + step * (1 - self.l1_ratio))
+
+    def norms(self, n_terms: int) -> Norms | None:
+        factors = np.zeros(n_terms) + self._by_term
+        norms = Norms(np.arange(n_terms), factors * self.l1_ratio, factors * (1 - self.l1_ratio))
+        return norms if self.computes_as(ElasticNet) else None
 
     def factors_for(self, terms: list[str], intercept: bool) -> Array:
         if unknown := sorted(set(self.factors or {}) - set(terms)):

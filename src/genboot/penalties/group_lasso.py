@@ -10,7 +10,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
-from genboot.penalties.base import FormulaTerm, Penalty
+from genboot.penalties.base import FormulaTerm, Norms, Penalty
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,10 @@ class GroupLasso(Penalty):
         limits = step * self._weights.astype(theta.dtype)
         kept = (norms > limits) | (limits == 0)
         return theta * xp.where(kept, 1 - limits / xp.where(norms > 0, norms, 1), 0)[self._codes]
+
+    def norms(self, n_terms: int) -> Norms | None:
+        norms = Norms(self._codes, self._weights, np.zeros(n_terms))
+        return norms if self.computes_as(GroupLasso) else None
 
     def _norms(self, theta: Any) -> Any:
         xp = theta.__array_namespace__()

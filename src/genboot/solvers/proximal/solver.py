@@ -1,8 +1,7 @@
 """Newton's method with proximal steps, along a path of λ."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -10,10 +9,11 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.limits import MAX_UNPENALISED_TERMS
 from genboot.model.model import Model
-from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
+from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.solvers.matrices import exceeds
-from genboot.solvers.proximal.step import model_minima, shrunk
+from genboot.solvers.proximal.norms import NormSteps
+from genboot.solvers.proximal.step import ProxSteps
 from genboot.solvers.smooth.derivatives import Derivatives
 from genboot.solvers.smooth.full_fit import derivatives_of
 from genboot.solvers.smooth.newton import newton
@@ -21,7 +21,8 @@ from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
 from genboot.solvers.walk import walked
 from genboot.weights import Grid, Point, Sampler
-from genboot.xla import in_blocks
+
+_GOAL = 1e-10  # the squared length of a last step, in standard errors
 
 
 class ProximalSolver(ExactSolver):
@@ -53,23 +54,20 @@ class ProximalSolver(ExactSolver):
         return n_points * 4 * (hessian + 2e-5 + 5e-8 * p * p + 1e-10 * p**3)
 
     def largest_lambda(self) -> float:
-        """Bisect for the least λ at which the most penalised fit is still a fixed point."""
-        ones = np.ones((1, len(self.model.rows)))
-        problem = self.at(Point(1.0, self.eta))
-        scales, total = problem.scales(ones), problem.loss.objective.weights.sum()
-        gradient = problem.loss.evaluate(self._standardised[1][None], ones)[1]
-        high = 1e4 * np.max((1 + abs(gradient[scales > 0])) / scales[scales > 0]) / total
-        solved = self.full_fit(Point(high, self.eta))
-        self.require_estimate(solved, high)
-        null, low = solved.coefficients[0], 1e-12 * high
-        gradient = problem.loss.evaluate(null, ones)[1] * (scales > 0)
-        if not self.model.penalty.separable:  # type: ignore[union-attr]
-            gradient *= (scales.max() / np.where(scales > 0, scales, np.inf)) ** 2
-        while high > low * (1 + 1e-7):
-            middle = np.sqrt(low * high)
-            moved = problem.shrunk(middle * total, scales, null - gradient)[0]
-            low, high = (low, middle) if np.allclose(moved, null, 1e-9, 1e-7) else (middle, high)
-        return float(high * (1 + 1e-6))
+        ones, total = np.ones((1, len(self.model.rows))), self.loss.weights.sum()
+        loss, scales = self.at(Point(1.0, self.eta)).loss, self.loaded(ones)[:, ones.size :]
+        gradient = loss.evaluate(self._standardised[1][None], ones)[1]
+        high = 1e4 * np.max((1 + abs(gradient[scales > 0])) / scales[scales > 0])
+        solved = self.full_fit(Point(high / total, self.eta))
+        self.require_estimate(solved, high / total)
+        null = solved.coefficients[0]
+        gradient = loss.evaluate(null, ones)[1] * (scales > 0)
+        return float(self._steps.least_lambda(scales, null, gradient, high) / total * (1 + 1e-6))
+
+    def loaded(self, weights: Array) -> Array:
+        """Weights (B, n), and after them the penalty's scales (B, p) under those weights."""
+        scales = self._standardised[2].load(self.loss.normalised(weights))
+        return np.hstack([weights, np.broadcast_to(scales, (len(weights), len(self.loss.centre)))])
 
     @property
     def loss(self) -> Objective:
@@ -82,17 +80,29 @@ class ProximalSolver(ExactSolver):
         if point.eta not in self._derivatives:
             derivatives = derivatives_of(loss.at(point))
             self._derivatives[point.eta] = derivatives.for_replicates(self.design)
-        return _Penalised(self._derivatives[point.eta], term, point.lam * loss.weights.sum())
+        lam = point.lam * loss.weights.sum()
+        return _Penalised(self._derivatives[point.eta], self._steps, term.scales > 0, lam)
 
     def full_fit(self, point: Point) -> Solutions:
         """The fit to the full data, in δ."""
         if point not in self._fits:
-            ones, start = np.ones((1, len(self.model.rows))), self._standardised[1][None]
+            ones, start = (
+                self.loaded(np.ones((1, len(self.model.rows)))),
+                self._standardised[1][None],
+            )
             self._fits[point] = self.at(point).minimise(ones, start, self.model.family.can_diverge)
         return self._fits[point]
 
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
-        return _Path(self)
+        # Newton's last step leaves an error of about its own squared length.
+        return _Path(self, max(_GOAL, min(tolerance, OUTER_TOLERANCE) ** 2))
+
+    @cached_property
+    def _steps(self) -> NormSteps | ProxSteps:
+        term = self._standardised[2]
+        if norms := term.traced.penalty.norms(len(term.scales)):
+            return NormSteps.of(norms, term.scales == 0)
+        return ProxSteps(replace(term, z_scores=None))
 
     @cached_property
     def _standardised(self) -> tuple[Objective, Array, PenaltyTerm]:
@@ -128,6 +138,7 @@ class _Path:
     """The `Solver`. Each replicate sets out from its own fit at the λ before."""
 
     exact: ProximalSolver
+    goal: float
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         return self.solve_until(weights, grid, None)
@@ -135,62 +146,63 @@ class _Path:
     def solve_until(self, weights: Array, grid: Grid, most: int | None) -> Solutions:
         """A path stands still once `most` penalised terms have entered."""
         exact, model, loss = self.exact, self.exact.model, self.exact.loss
+        loaded = exact.loaded(weights)
 
         def solve_at(point: Point, last: Solutions | None) -> Solutions:
             # A user's loss may have several minima, and the one meant is that near the full fit.
             near = last if last and model.table.design is not None else exact.full_fit(point)
             starts = np.broadcast_to(near.coefficients[:, 0], (len(weights), len(loss.centre)))
-            return exact.at(point).minimise(weights, starts, model.family.can_diverge)
+            return exact.at(point).minimise(loaded, starts, model.family.can_diverge, self.goal)
 
         return walked(solve_at, grid, model.factors, most).mapped(loss.centre, loss.basis)
 
 
 @dataclass(frozen=True)
 class _Penalised:
-    """A loss plus `lam` times a penalty, as `newton` needs it. The derivatives are the loss's."""
+    """A loss plus `lam` times a penalty, as `newton` needs it. The derivatives are the loss's.
+
+    Its weights are those of `ProximalSolver.loaded`.
+    """
 
     loss: Derivatives
-    term: PenaltyTerm
+    steps: NormSteps | ProxSteps
+    penalised: Array
     lam: float
 
-    def minimise(self, weights: Array, start: Array, can_diverge: bool) -> Solutions:
-        start = self.shrunk(1e-100, self.scales(weights), start)[0]  # into the penalty's domain
-        held = np.diag((self.term.scales > 0) * float(self.lam > 0))
-        return newton(self, weights, start, can_diverge, step=self.step, held=held)
+    def minimise(
+        self, loaded: Array, start: Array, can_diverge: bool, goal: float = _GOAL
+    ) -> Solutions:
+        start = self.steps.inside(self._split(loaded)[1], start)
+        held = np.diag(self.penalised * float(self.lam > 0))
+        return newton(self, loaded, start, can_diverge, goal, self.step, held)
 
-    def scales(self, weights: Array) -> Array:
-        scales = self.term.load(self.loss.objective.normalised(weights))
-        return np.broadcast_to(scales, (len(weights), len(self.term.scales)))
-
-    def shrunk(self, size: float, scales: Array, delta: Array) -> tuple[Array, Array]:
-        return self._in_blocks(shrunk, size, scales, delta)
-
-    def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
+    def evaluate(self, delta: Array, loaded: Array) -> tuple[Array, Array, Array]:
+        weights, scales = self._split(loaded)
         values, gradients, hessians = self.loss.evaluate(delta, weights)
-        # Rounding can leave δ just outside a constraint, where the penalty is infinite.
-        inside, penalties = self.shrunk(1e-100, self.scales(weights), delta)
-        allowed = np.isclose(inside, delta, 1e-9, 1e-9).all(axis=1)
-        return np.where(allowed, values + self.lam * penalties, np.inf), gradients, hessians
+        with np.errstate(invalid="ignore"):  # outside a constraint, at a λ of 0
+            return values + self.lam * self.steps.values(scales, delta), gradients, hessians
 
-    def information(self, weights: Array) -> Array:
-        return self.loss.information(weights)
+    def information(self, loaded: Array) -> Array:
+        return self.loss.information(self._split(loaded)[0])
 
     def step(
-        self, hessians: Array, damping: Array, gradients: Array, delta: Array, weights: Array
+        self, hessians: Array, damping: Array, gradients: Array, delta: Array, loaded: Array
     ) -> tuple[Array, Array, Array]:
         """As `newton_step`."""
-        identity, scales = np.eye(delta.shape[1]), self.scales(weights)
+        identity, scales = np.eye(delta.shape[1]), self._split(loaded)[1]
         hessians = hessians + damping[:, None, None] * identity
         # With more terms than rows H is singular. Curvature on the zeros alone moves no optimum.
+        zeros, definite = (delta == 0) & self.penalised & (self.lam > 0), np.ones(len(delta), bool)
         for added in (1e-3, 1.0, 1e2):
-            zeros = ~exceeds(hessians, 1e-9)[:, None] & (delta == 0) & (scales > 0) & (self.lam > 0)
-            hessians += added * zeros[:, None] * identity
-        ends, reached = self._in_blocks(model_minima, self.lam, scales, hessians, gradients, delta)
-        sound = reached & exceeds(hessians, 0.0)
+            if not (flat := ~exceeds(hessians, 1e-9)).any():
+                break
+            hessians += added * (flat[:, None] & zeros)[:, None] * identity
+        else:
+            definite = exceeds(hessians, 0.0)
+        ends, reached = self.steps.minima(self.lam, scales, hessians, gradients, delta)
+        sound = reached & definite
         steps = np.where(sound[:, None], ends - delta, 0)
-        return steps, np.einsum("bi,bij,bj->b", steps, hessians, steps), sound
+        return steps, np.vecdot(steps, (hessians @ steps[..., None])[..., 0]), sound
 
-    def _in_blocks(self, function: Any, size: float, *stacks: Array) -> Any:
-        count = int(np.clip(2**12 // len(self.term.scales) ** 2, 1, 32))
-        term = replace(self.term, z_scores=None)
-        return in_blocks(partial(function, term, np.float64(size)), count, *stacks)
+    def _split(self, loaded: Array) -> tuple[Array, Array]:
+        return loaded[:, : -len(self.penalised)], loaded[:, -len(self.penalised) :]

@@ -5,18 +5,58 @@ by semismooth Newton (Li, Sun and Toh 2018). Unlike a first-order method, that i
 correlated columns.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from genboot.arrays import Array
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
-from genboot.xla import compiled
+from genboot.xla import compiled, in_blocks
 
 _TOLERANCE = 1e-9  # in standard errors
 _MAX_ITERATIONS = 300
 _LARGEST_SIGMA = 1e9
+
+
+@dataclass(frozen=True)
+class ProxSteps:
+    """What the proximal solver asks of a penalty. Scales, δ and gradients are (B, p)."""
+
+    term: PenaltyTerm
+
+    def values(self, scales: Array, delta: Array) -> Array:
+        """(B,). Rounding can leave δ just outside a constraint, where the penalty is infinite."""
+        inside, values = self._in_blocks(shrunk, 1e-100, scales, delta)
+        return np.where(np.isclose(inside, delta, 1e-9, 1e-9).all(axis=1), values, np.inf)
+
+    def inside(self, scales: Array, delta: Array) -> Array:
+        """The nearest δ in the penalty's domain."""
+        return self._in_blocks(shrunk, 1e-100, scales, delta)[0]
+
+    def least_lambda(self, scales: Array, null: Array, gradient: Array, high: float) -> float:
+        """The least λ at which `null`, the fit at `high`, is still a fixed point."""
+        low = 1e-12 * high
+        if not self.term.traced.separable:
+            gradient = gradient * (scales.max() / np.where(scales > 0, scales, np.inf)) ** 2
+        while high > low * (1 + 1e-7):
+            middle = np.sqrt(low * high)
+            moved = self._in_blocks(shrunk, middle, scales, null - gradient)[0]
+            low, high = (low, middle) if np.allclose(moved, null, 1e-9, 1e-7) else (middle, high)
+        return high
+
+    def minima(
+        self, lam: float, scales: Array, hessians: Array, gradients: Array, delta: Array
+    ) -> tuple[Array, Array]:
+        """Where each penalised quadratic model is least, and whether that was reached."""
+        return self._in_blocks(model_minima, lam, scales, hessians, gradients, delta)
+
+    def _in_blocks(self, function: Any, size: float, *stacks: Array) -> Any:
+        count = int(np.clip(2**12 // len(self.term.scales) ** 2, 1, 32))
+        return in_blocks(partial(function, self.term, np.float64(size)), count, *stacks)
 
 
 def metric_of(term: PenaltyTerm, scales: Any) -> tuple[Any, Any]:

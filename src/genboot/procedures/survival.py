@@ -1,6 +1,6 @@
 """A Cox model's survival curves, as a function of the coefficients and the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,10 @@ class SurvivalCurves:
             rows = np.flatnonzero((model.baselines == code) & (model.weights > 0))
             chosen, design = np.flatnonzero(codes == code), model.design()[rows]
             centre, level = np.median(design, axis=0), np.median(offsets[rows])
-            fitted = LinearPredictor(design - centre, offsets[rows] - level)
-            own = LinearPredictor(new.design[chosen] - centre, new.offset[chosen] - level)
+            fitted = replace(new, design=design - centre, offset=offsets[rows] - level)
+            own = replace(
+                new, design=new.design[chosen] - centre, offset=new.offset[chosen] - level
+            )
             parts.append(_Stratum(rows, RiskSets.of(model.response[rows]), fitted, chosen, own))
             whose = f"the stratum of new row {chosen[0]}" * bool(np.any(model.baselines))
             ends.append((whose, model.response[rows, 0].max()))

@@ -22,7 +22,7 @@ def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`njit` with these options, a cache, and the GIL released."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher: Any = njit(nogil=True, **options)(function)
+        dispatcher: Any = njit(**{"nogil": True, "no_cfunc_wrapper": True} | options)(function)
         with suppress(RuntimeError, OSError):  # Numba found no folder that it can write to
             dispatcher._cache = _Cache(function)
         return dispatcher

@@ -1,15 +1,21 @@
-"""How genboot calls JAX: scoped settings, so that the user's own JAX code is left alone."""
+"""How genboot calls JAX: scoped settings, so that the user's own JAX code is left alone.
+
+JAX takes a second to import, and many jobs never call it. The `jax` and `jnp` here import it when
+they are first used.
+"""
 
 import os
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from threading import Lock, Thread
 from typing import Any, Generic, TypeVar
 
-import jax
 import numpy as np
 
 from genboot.arrays import Array, aligned_empty
@@ -25,23 +31,53 @@ _CPU_OPTIONS = {
     "xla_llvm_disable_expensive_passes": True,
 }
 
-_SETTINGS: tuple[tuple[Any, Any], ...] = (
-    (jax.enable_x64, True),
-    (jax.default_matmul_precision, "highest"),  # on a GPU, full float32 products rather than TF32
-    (jax.numpy_rank_promotion, "allow"),
-    (jax.numpy_dtype_promotion, "standard"),
-    (jax.debug_nans, False),  # a wild step overflows, and is then rejected
-    (jax.debug_infs, False),
-    (jax.disable_jit, False),
-    (jax.no_tracing, False),
-    (jax.check_tracer_leaks, False),
-    (jax.transfer_guard, "allow"),
-)
+_SETTINGS = {
+    "enable_x64": True,
+    "default_matmul_precision": "highest",  # on a GPU, full float32 products rather than TF32
+    "numpy_rank_promotion": "allow",
+    "numpy_dtype_promotion": "standard",
+    "debug_nans": False,  # a wild step overflows, and is then rejected
+    "debug_infs": False,
+    "disable_jit": False,
+    "no_tracing": False,
+    "check_tracer_leaks": False,
+    "transfer_guard": "allow",
+}
 
 # Each executable holds some megabytes and 50 to 500 memory maps. Linux allows a process 65,530.
 _MOST_KEPT = 96
 _kept: OrderedDict[Any, Future[Any]] = OrderedDict()  # from the least recently used
 _lock = Lock()
+
+_data_fields: dict[type, list[str]] = {}  # of each class marked `pytree`
+_unregistered: list[Any] = []
+
+
+class _Deferred:
+    """A module of JAX, which knows our pytrees by the time that it is used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):  # as asked by tools that inspect a module's globals
+            raise AttributeError(attribute)
+        if _unregistered:
+            _register()
+        return getattr(import_module(self._name), attribute)
+
+
+jax: Any = _Deferred("jax")
+jnp: Any = _Deferred("jax.numpy")
+
+
+def _register() -> None:
+    register = import_module("jax.tree_util").register_dataclass
+    with _lock:
+        while _unregistered:
+            cls, data = _unregistered[0], _data_fields[_unregistered[0]]
+            register(cls, data, [name for name in cls.__dataclass_fields__ if name not in data])
+            del _unregistered[0]  # only now, or another thread could use it too soon
 
 
 @cache
@@ -59,8 +95,8 @@ def settings() -> Iterator[None]:
             "multiprocessing.get_context('spawn'), or with joblib's default backend, loky."
         )
     with ExitStack() as stack:
-        for setting, value in _SETTINGS:
-            stack.enter_context(setting(value))
+        for setting, value in _SETTINGS.items():
+            stack.enter_context(getattr(jax, setting)(value))
         yield
 
 
@@ -137,6 +173,15 @@ def fetched(tree: Tree) -> Tree:
         return jax.tree.map(np.asarray, tree)
 
 
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`jax.tree.map`, with no need of JAX for our own classes of arrays."""
+    if fields := _data_fields.get(type(tree)):
+        return replace(tree, **{name: mapped(function, getattr(tree, name)) for name in fields})
+    if hasattr(tree, "dtype"):
+        return function(tree)
+    return None if tree is None else jax.tree.map(function, tree)
+
+
 def cast(tree: Tree, dtype: type) -> Tree:
     """Convert the floating-point leaves of a pytree."""
 
@@ -145,7 +190,7 @@ def cast(tree: Tree, dtype: type) -> Tree:
         return np.asarray(leaf, dtype if floating else None)
 
     with np.errstate(over="ignore"):
-        return jax.tree.map(convert, tree)
+        return mapped(convert, tree)
 
 
 class Resident(Generic[Tree]):
@@ -201,7 +246,10 @@ def pytree(*static: str) -> Callable[[type[Tree]], type[Tree]]:
     """Register a dataclass with JAX. The named fields are compiled in; the others are data."""
 
     def register(cls: Any) -> Any:
-        data = [name for name in cls.__dataclass_fields__ if name not in static]
-        return jax.tree_util.register_dataclass(cls, data, list(static))
+        _data_fields[cls] = [name for name in cls.__dataclass_fields__ if name not in static]
+        _unregistered.append(cls)
+        if "jax" in sys.modules:
+            _register()
+        return cls
 
     return register

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self
 
-import jax
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.families.custom import CustomLoss
 from genboot.families.linear import LinearFamily
-from genboot.xla import compiled, padded, pytree
+from genboot.xla import compiled, jax, padded, pytree
 
 _MOST_FORWARD = 12  # terms
 

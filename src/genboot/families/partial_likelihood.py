@@ -9,13 +9,12 @@ vectorise over replicates.
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.design.rank import centred_within
-from genboot.xla import padded, pytree, widened
+from genboot.xla import jnp, padded, pytree, widened
 
 _RUN = 16
 

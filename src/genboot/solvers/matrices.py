@@ -1,5 +1,7 @@
 """Linear algebra on stacks of small matrices."""
 
+import math
+
 import numpy as np
 
 from genboot.arrays import Array
@@ -18,6 +20,7 @@ def solve_shifted(matrices: Array, shifts: Array | float, right: Array) -> tuple
     factors = np.array(matrices, float, order="C")
     solutions, definite = np.array(right, float, order="C"), np.empty(len(factors), bool)
     _cholesky_solve(factors, np.full(len(factors), shifts, float), solutions, definite)
+    solutions[~definite] = 0
     return solutions, definite
 
 
@@ -33,34 +36,26 @@ def flat_projections(matrices: Array, bound: float) -> Array:
     return flat.T @ flat
 
 
-@cached_kernel(fastmath={"reassoc", "contract"})
-def _cholesky_solve(matrices: Array, shifts: Array, vectors: Array, definite: Array) -> None:
+@cached_kernel(fastmath={"reassoc", "contract"}, error_model="numpy", _nrt=False)
+def _cholesky_solve(lower: Array, shifts: Array, x: Array, definite: Array) -> None:
     """In place. NumPy's would raise for the whole stack when one matrix is not definite."""
-    p = matrices.shape[1]
-    for b in range(len(matrices)):
-        lower, x = matrices[b], vectors[b]
+    count, p = x.shape
+    for b in range(count):
         definite[b] = True
         for i in range(p):
+            pivot, rest = lower[b, i, i] + shifts[b], x[b, i]
             for j in range(i):
-                lower[i, j] = (lower[i, j] - _dot(lower[i], lower[j], j)) * lower[j, j]
-            pivot = lower[i, i] + shifts[b] - _dot(lower[i], lower[i], i)
+                entry = lower[b, i, j]
+                for k in range(j):
+                    entry -= lower[b, i, k] * lower[b, j, k]
+                lower[b, i, j] = entry = entry * lower[b, j, j]
+                pivot, rest = pivot - entry * entry, rest - entry * x[b, j]
             if not pivot > 0:
                 definite[b] = False
                 break
-            lower[i, i] = 1 / np.sqrt(pivot)  # kept inverted, to save divisions
-            x[i] = (x[i] - _dot(lower[i], x, i)) * lower[i, i]
+            lower[b, i, i] = 1 / math.sqrt(pivot)  # kept inverted, to save divisions
+            x[b, i] = rest * lower[b, i, i]
         for i in range(p - 1, -1, -1):
-            if definite[b]:
-                x[i] *= lower[i, i]
-                for k in range(i):
-                    x[k] -= lower[i, k] * x[i]
-            else:
-                x[i] = 0
-
-
-@cached_kernel(fastmath={"reassoc", "contract"})
-def _dot(first: Array, second: Array, length: int) -> float:
-    total = 0.0
-    for k in range(length):
-        total += first[k] * second[k]
-    return total
+            x[b, i] = entry = x[b, i] * lower[b, i, i]
+            for k in range(i):
+                x[b, k] -= lower[b, i, k] * entry

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
@@ -17,7 +15,7 @@ from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Units
-from genboot.xla import Resident, cast, compiled, in_blocks, widened
+from genboot.xla import Resident, cast, compiled, in_blocks, jax, jnp, widened
 
 Screen = Callable[[Array, Array], Array]
 

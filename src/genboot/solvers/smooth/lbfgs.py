@@ -9,15 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.secant import LEAST_CURVATURE, MAX_ITERATIONS, secant_step
-from genboot.xla import compiled, fetched, padded, widened
+from genboot.xla import compiled, fetched, jax, jnp, padded, widened
 
 _CHUNK = 8192
 
@@ -74,7 +72,7 @@ def lbfgs(
 def compile_ahead(objective: Objective) -> None:
     """Begin to compile the float32 iterations for objectives of this one's shape, once padded."""
 
-    def outline(*shape: int) -> jax.ShapeDtypeStruct:
+    def outline(*shape: int) -> Any:
         return jax.ShapeDtypeStruct(shape, np.float32)
 
     objective = objective.padded()

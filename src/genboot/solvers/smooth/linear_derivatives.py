@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
@@ -17,7 +15,7 @@ from genboot.families.losses import LinearLosses
 from genboot.solvers.smooth.closed_forms import code_of, slope_and_curvature
 from genboot.solvers.smooth.derivatives import RowDerivatives, Screen
 from genboot.solvers.smooth.objective import Objective
-from genboot.xla import compiled, in_blocks, pytree
+from genboot.xla import compiled, in_blocks, jax, jnp, pytree
 
 _CHUNK = 2**15
 

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.model.model import Model
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
 from genboot.weights import Point
-from genboot.xla import padded_size, pytree, widened
+from genboot.xla import jax, padded_size, pytree, widened
 
 
 @pytree()

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from genboot.design.design import relative_spread
 from genboot.model.model import Model
-from genboot.model.tracing import traced
 from genboot.penalties import Penalty
-from genboot.xla import padded, pytree
+from genboot.xla import jax, padded, pytree
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,8 @@ class PenaltyTerm:
 
     @classmethod
     def of(cls, model: Model) -> "PenaltyTerm":
+        from genboot.model.tracing import traced  # it imports JAX
+
         penalty, design, scales = model.penalty, model.term_design, (model.factors > 0) * 1.0
         assert penalty is not None
         digest = traced("penalty", "It is called with theta alone.", penalty.value, scales).digest

@@ -3,7 +3,6 @@
 from itertools import pairwise, repeat
 from typing import Any
 
-import jax
 import numpy as np
 
 from genboot.arrays import Array, aligned_empty
@@ -18,7 +17,7 @@ from genboot.solvers.smooth.lbfgs import batch_size, lbfgs
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Grid, Point, Units
-from genboot.xla import Resident, cast, fetched, padded_size
+from genboot.xla import Resident, cast, fetched, mapped, padded_size
 
 # `fragility` finds the directions that a resample can lose, by keeping this share of the units. It
 # misses one that rests on 20 units once in 4,000 data sets, and three inner resamples in a million
@@ -203,6 +202,6 @@ def single_precision_suffices(fit: FullFit) -> bool:
     with np.errstate(all="ignore"):
         exact, coarse = (
             derivatives_of(version).gradient(weights)
-            for version in (objective, jax.tree.map(rounded, objective))
+            for version in (objective, mapped(rounded, objective))
         )
     return bool(np.linalg.norm(exact - coarse) < 5e-5 * min(fit.least_error, 1))

@@ -3,11 +3,12 @@
 Numba has no setting for any of this, so its cache's classes are extended.
 """
 
+import gc
 import hashlib
 import inspect
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,23 @@ def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         dispatcher: Any = njit(**{"nogil": True, "no_cfunc_wrapper": True} | options)(function)
         with suppress(RuntimeError, OSError):  # Numba found no folder that it can write to
             dispatcher._cache = _Cache(function)
+        with suppress(AttributeError):  # NUMBA_DISABLE_JIT leaves a plain function
+            dispatcher.compile = _collector_paused()(dispatcher.compile)
         return dispatcher
 
     return decorate
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's garbage collector would take a seventh of the time to compile or load a kernel."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @cache

@@ -8,24 +8,32 @@ A comparison gives 1 or 0 in each lane.
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from scipy.special import erfcx
 
 WIDTH = 32
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 _FUSED = ("contract",)
+_intrinsic: Callable[..., Any] = intrinsic  # callers do not pass the first argument
 
 
 class _Lanes(types.Type):
     pass
 
 
+@register_model(_Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
 _LANES = _Lanes("Lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
 def exp(x: Any) -> Any:
@@ -34,17 +42,22 @@ def exp(x: Any) -> Any:
 
 
 def where(mask: Any, chosen: Any, other: Any) -> Any:
-    """For kernels: `chosen` in the lanes whose mask is not 0."""
-    raise NotImplementedError
+    """Of lanes or of arrays: `chosen` wherever the mask is not 0."""
+    return np.where(mask, chosen, other)
 
 
-@intrinsic
+def mills_ratio(x: Any) -> Any:
+    """`Φ(−x) / φ(x)`, for lanes or an array that is not negative."""
+    return math.sqrt(math.pi / 2) * erfcx(x / math.sqrt(2))
+
+
+@_intrinsic
 def filled(_: Any, number: Any) -> Any:
     """The number, in every lane."""
     return _LANES(number), lambda *call: _operands(*call)[0]
 
 
-@intrinsic
+@_intrinsic
 def any_of(_: Any, mask: Any) -> Any:
     """Whether some lane is not 0."""
 
@@ -55,7 +68,7 @@ def any_of(_: Any, mask: Any) -> Any:
     return types.boolean(mask), generate
 
 
-@intrinsic
+@_intrinsic
 def as_lanes(_: Any, array: Any) -> Any:
     """A pointer to the rows of a (k, 32) array from `aligned_empty`. The caller keeps it alive."""
 
@@ -104,22 +117,34 @@ def _least(builder: Any, a: Any, b: Any, sign: str = "<") -> Any:
     return builder.select(builder.fcmp_ordered(sign, a, b), a, b)
 
 
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a · b + c`."""
+    return builder.fadd(builder.fmul(a, b, flags=_FUSED), c, flags=_FUSED)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """They run from the constant upwards."""
+    terms = map(_constant, reversed(coefficients))
+    return reduce(lambda total, term: _fused(builder, total, x, term), terms)
+
+
 def _exp(builder: Any, x: Any) -> Any:
     """`2^k · exp(r)`, with k the nearest whole number to `x / log 2`, and a series for the rest."""
-
-    def fused(a: Any, b: float | Any, c: Any) -> Any:
-        b = _constant(b) if isinstance(b, float) else b
-        return builder.fadd(builder.fmul(a, b, flags=_FUSED), c, flags=_FUSED)
-
     x = _least(builder, _constant(60), _least(builder, _constant(-60), x, ">"))
     shift = _constant(1.5 * 2**23)  # adding this rounds to a whole number, in the lowest bits
-    shifted = fused(x, 1 / math.log(2), shift)
-    rest = fused(builder.fsub(shifted, shift), -math.log(2), x)
-    series = _constant(1 / math.factorial(6))
-    for power in range(5, -1, -1):
-        series = fused(series, rest, _constant(1 / math.factorial(power)))
+    shifted = _fused(builder, x, _constant(1 / math.log(2)), shift)
+    rest = _fused(builder, builder.fsub(shifted, shift), _constant(-math.log(2)), x)
+    series = _polynomial(builder, rest, [1 / math.factorial(power) for power in range(7)])
     exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _constant(23, _INTEGERS))
     return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
+
+
+def _mills_ratio(builder: Any, x: Any) -> Any:
+    """It is t times a smooth function of `t = 4 / (4 + x)`, which is interpolated."""
+    series = np.polynomial.Chebyshev.interpolate(lambda t: mills_ratio(4 / t - 4) / t, 10, [0, 1])
+    t = builder.fdiv(_constant(4), builder.fadd(x, _constant(4)))
+    powers = np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
+    return builder.fmul(t, _polynomial(builder, _polynomial(builder, t, [-1, 2]), powers))
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
@@ -138,4 +163,5 @@ _define(operator.le, 2, _comparison("<="))
 _define(operator.neg, 1, lambda builder, x: builder.fneg(x))
 _define(min, 2, _least)
 _define(exp, 1, _exp)
+_define(mills_ratio, 1, _mills_ratio)
 _define(where, 3, lambda b, m, x, y: b.select(b.fcmp_unordered("!=", m, _constant(0)), x, y))

@@ -179,6 +179,10 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
         return replace(tree, **{name: mapped(function, getattr(tree, name)) for name in fields})
     if hasattr(tree, "dtype"):
         return function(tree)
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):
+        return tree._make(
+            part if isinstance(part, bool) else mapped(function, part) for part in tree
+        )
     return None if tree is None else jax.tree.map(function, tree)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed, warn
-from genboot.families.range_sums import sums_by_set
+from genboot.families.range_sums import RiskTree
 from genboot.kernels import cached_kernel
 
 
@@ -19,12 +19,14 @@ class RiskSets:
     Attributes:
         times: (K,) those with an event, in order.
         event: (n,) whether a row has its event, which is at the last of its times.
+        tree: Over the same sets, from the latest.
     """
 
     times: Array
     first: Array
     end: Array
     event: Array
+    tree: RiskTree
 
     @classmethod
     def of(cls, response: Array) -> "RiskSets":
@@ -32,9 +34,9 @@ class RiskSets:
         stop, event = response[:, 0], response[:, 1] > 0
         start = response[:, 2] if response.shape[1] > 2 else np.full(len(stop), -np.inf)
         times = np.unique(stop[event])
-        return cls(
-            times, times.searchsorted(start, "right"), times.searchsorted(stop, "right"), event
-        )
+        first, end = times.searchsorted(start, "right"), times.searchsorted(stop, "right")
+        tree = RiskTree.of(len(times) - end, len(times) - first, np.zeros(len(times), int))
+        return cls(times, first, end, event, tree._replace(leaves=tree.leaves[::-1].copy()))
 
     def hazards(self, weights: Array, risks: Array, efron: bool = False) -> Array:
         """(B, K) the events' weight over the risk set's, as in R's `survfit`. NaN with no rows.
@@ -44,11 +46,23 @@ class RiskSets:
             risks: (B, n) the same, times each row's relative risk.
             efron: Whether tied events leave the risk set one by one (Efron 1977).
         """
-        return _hazards(self.first, self.end, self.event, len(self.times), weights, risks, efron)
+        hazards = self._sums(weights, risks, efron)[0]
+        hazards[~weights.any(axis=1)] = np.nan
+        return hazards
 
     def at_risk(self, weights: Array) -> Array:
         """(K,) each risk set's weight."""
-        return _at_risk(self.first, self.end, len(self.times), weights)
+        return self._sums(weights[None], weights[None], False)[1][self.tree.leaves]
+
+    def _sums(self, weights: Array, risks: Array, efron: bool) -> tuple[Array, Array]:
+        """The hazards, and the last replicate's sum at each node."""
+        hazards, sums = np.zeros((len(weights), len(self.times))), np.empty(len(self.tree.parents))
+        weights, risks = (np.require(each, float, ["C", "W"]) for each in (weights, risks))
+        events, tied = np.flatnonzero(self.event), np.zeros((len(self.times), 3))
+        _hazards(
+            self.tree, events, self.end[events] - 1, weights, risks, efron, sums, tied, hazards
+        )
+        return hazards, sums
 
     def passed(self, times: Array) -> Array:
         """How many event times there are up to and including each of these."""
@@ -90,34 +104,34 @@ def caution_past_follow_up(latest: float, ends: Iterable[tuple[str, float]]) -> 
         )
 
 
-@cached_kernel()
-def _at_risk(first: Array, end: Array, count: int, risks: Array) -> Array:
-    if count and first.any():
-        zeros = np.zeros(len(risks))
-        return sums_by_set(first, end, count, risks, zeros, np.ones((len(risks), 1)))[1].ravel()
-    totals = np.zeros(count + 1)
-    for i in range(len(end)):
-        totals[end[i]] += risks[i]
-    for k in range(count - 1, 0, -1):
-        totals[k] += totals[k + 1]
-    return totals[1:]
-
-
-@cached_kernel(error_model="numpy")
+@cached_kernel(error_model="numpy", _nrt=False)
 def _hazards(
-    first: Array, end: Array, event: Array, count: int, weights: Array, risks: Array, efron: bool
-) -> Array:
-    hazards, events = np.zeros((len(weights), count)), np.flatnonzero(event)
+    tree: RiskTree,
+    events: Array,
+    places: Array,
+    weights: Array,
+    risks: Array,
+    efron: bool,
+    sums: Array,
+    tied: Array,
+    hazards: Array,
+) -> None:
+    starts, nodes, parents, leaves = tree
     for b in range(len(weights)):
-        at_risk, tied = _at_risk(first, end, count, risks[b]), np.zeros((count, 3))
-        for i in events:
-            tied[end[i] - 1, 0] += weights[b, i] > 0
-            tied[end[i] - 1, 1] += weights[b, i]
-            tied[end[i] - 1, 2] += risks[b, i]
-        for k in range(count):
-            steps = int(tied[k, 0] if efron else min(tied[k, 0], 1))
+        for node in range(len(sums)):
+            sums[node] = 0
+        for i in range(len(starts) - 1):
+            for entry in range(starts[i], starts[i + 1]):
+                sums[nodes[entry]] += risks[b, i]
+        for node in range(len(sums)):
+            sums[node] += sums[parents[node]]
+        for e in range(len(events)):
+            i, k = events[e], places[e]
+            tied[k, 0] += weights[b, i] > 0
+            tied[k, 1] += weights[b, i]
+            tied[k, 2] += risks[b, i]
+        for k in range(len(tied)):
+            steps = int(tied[k, 0]) if efron else int(tied[k, 0] > 0)
             for step in range(steps):
-                hazards[b, k] += tied[k, 1] / (steps * at_risk[k] - step * tied[k, 2])
-        if not weights[b].any():
-            hazards[b] = np.nan
-    return hazards
+                hazards[b, k] += tied[k, 1] / (steps * sums[leaves[k]] - step * tied[k, 2])
+            tied[k, 0] = tied[k, 1] = tied[k, 2] = 0

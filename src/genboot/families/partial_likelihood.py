@@ -7,13 +7,14 @@ vectorise over replicates.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.design.rank import centred_within
+from genboot.families.range_sums import RiskTree
 from genboot.xla import jnp, padded, pytree, widened
 
 _RUN = 16
@@ -95,6 +96,33 @@ class Entries:
         return Entries(np.append(self.order, added), last, np.append(self.end, added + 1))
 
 
+class EventSets(NamedTuple):
+    """The risk set of each time with an event, as the Numba kernels take them.
+
+    Attributes:
+        events: The rows that have one, of which set k has `events[bounds[k] : bounds[k + 1]]`.
+        efron: Whether tied events leave their set one by one.
+    """
+
+    tree: RiskTree
+    events: Array
+    bounds: Array
+    efron: bool
+
+    @classmethod
+    def build(
+        cls, event: Array, strata: Array, ties: Ties | None, entries: Entries | None
+    ) -> "EventSets":
+        """For the sorted rows."""
+        events = np.flatnonzero(event)
+        lasts = np.unique(ties.last[events]) if ties else events
+        end = entries.end if entries else strata.searchsorted(strata, "right")
+        first, end = lasts.searchsorted([np.arange(len(end)), end])
+        tree, efron = RiskTree.of(first, end, strata[lasts]), bool(ties and ties.running)
+        bounds = np.append(0, events.searchsorted(lasts, "right"))
+        return cls(tree, events.astype(np.uint32), bounds.astype(np.uint32), efron)
+
+
 @pytree()
 @dataclass(frozen=True)
 class PartialLikelihood:
@@ -110,6 +138,7 @@ class PartialLikelihood:
     at_risk: RunningSum
     ties: Ties | None
     entries: Entries | None
+    sets: Any  # `EventSets`, until `padded` readies it for JAX
 
     @classmethod
     def build(cls, predictors: Design, response: Array, efron: bool) -> "PartialLikelihood":
@@ -128,7 +157,7 @@ class PartialLikelihood:
         opens, sums = np.diff(strata, prepend=-1) != 0, RunningSum.over(strata)
         entries = Entries.build(response[order, 2], time, strata) if response.shape[1] > 2 else None
         rows = order.astype(np.int32), design[order], offset[order], event, opens
-        return cls(*rows, sums, ties, entries)
+        return cls(*rows, sums, ties, entries, EventSets.build(event, strata, ties, entries))
 
     def load(self, weights: Any) -> Any:
         """The weights; each event's weight on its logarithm; and its share of Efron's discount."""
@@ -180,7 +209,7 @@ class PartialLikelihood:
         columns = padded(self.design, size), padded(self.linear, size), widened(self.event, size)
         at_risk = RunningSum.over(opens.cumsum())
         order, entries = np.append(self.order, added), self.entries and self.entries.padded(added)
-        return PartialLikelihood(order, *columns, opens, at_risk, ties, entries)
+        return PartialLikelihood(order, *columns, opens, at_risk, ties, entries, None)
 
 
 def _gathered(values: Any, positions: Any) -> Any:

@@ -352,6 +352,8 @@ class Model:
             facts["Clusters"] += "" if self.crossed is None else f" and {self.crossed.max() + 1:,}"
         if self.units.stratified:
             facts["Strata"] = f"{len(self.units.sizes):,}"
+        if self.baselines is not None and self.baselines.any():
+            facts["Baseline hazards"] = f"{len(np.unique(self.baselines)):,} strata"
         facts |= absorbed.facts(self.table) | (self.first_stage.facts() if self.first_stage else {})
         if self.dropped:
             facts["Dropped as collinear"] = ", ".join(self.dropped)

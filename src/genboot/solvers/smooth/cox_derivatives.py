@@ -1,52 +1,26 @@
 """The derivatives of Cox's partial likelihood, in closed form.
 
 JAX takes three seconds to compile them for data with ties. And as a fit diverges its risks
-overflow, which hides that it does, so here each is measured against the largest so far.
+overflow, which hides that it does, so here each is measured against the largest in its set.
 """
 
 import math
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.products import Gram
 from genboot.families.losses import NoLosses
-from genboot.families.partial_likelihood import PartialLikelihood
-from genboot.families.range_sums import sums_by_row, sums_by_set
+from genboot.families.partial_likelihood import EventSets, PartialLikelihood
 from genboot.kernels import cached_kernel
 from genboot.solvers.parallel import split
 from genboot.solvers.smooth.derivatives import Derivatives, Screen
 from genboot.solvers.smooth.objective import Objective
 
 _ENTRIES = 2**18  # of a temporary array
-
-
-class _Layout(NamedTuple):
-    """The sorted rows, in groups: the events at one time, or a single censored row."""
-
-    design: Array
-    event: Array
-    bounds: Array  # group g is rows `bounds[g]` to `bounds[g + 1]`
-    opens: Array  # by row, whether a stratum begins
-    efron: bool
-    first: Array  # with start times, row i is at risk in groups `first[i]` to `end[i]`; else empty
-    end: Array
-
-
-class _RiskSets(NamedTuple):
-    """By row, for one replicate. `weight` to `mean` are 0 for rows that are not events."""
-
-    top: Array  # the largest linear predictor in the risk set of the row's group
-    risk: Array  # weighted, over `exp(top)`
-    weight: Array  # on the logarithm of the risk set's sum
-    hazard: Array  # `weight` over that sum
-    discount: Array  # the share of its tied events that Efron's rule takes out of the set
-    mean: Array  # (n, p) of the design, by risk
-    own: Array  # the weights
-    linear: Array
+_EMPTY = -1e300  # the largest linear predictor among no rows
 
 
 class CoxDerivatives(Derivatives):
@@ -61,19 +35,6 @@ class CoxDerivatives(Derivatives):
         self.objective, self.losses, self._gram = objective, rows, Gram(rows.design)
         self._penalty = (
             Derivatives(replace(objective, losses=NoLosses())) if objective.penalty else None
-        )
-        ends = np.unique(rows.ties.last) if rows.ties else np.arange(len(rows.event))
-        bounds, first = np.append(0, ends + 1).astype(np.int64), np.zeros(0, np.int64)
-        if rows.entries:
-            first = ends.searchsorted(np.arange(len(rows.event)))
-        self._layout = _Layout(
-            np.require(rows.design, float, ["C", "W"]),
-            rows.event.copy(),
-            bounds,
-            rows.opens.copy(),
-            bool(rows.ties and rows.ties.running),
-            first,
-            bounds.searchsorted(rows.entries.end) if rows.entries else first,
         )
 
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -99,130 +60,145 @@ class CoxDerivatives(Derivatives):
         self, axes: "CoxDerivatives", delta: Array, weights: Array
     ) -> tuple[Array, Array, Array]:
         """Of the loss alone, at δ, in the coordinates of `axes`."""
-        layout, count, p = axes._layout, len(delta), axes.losses.design.shape[1]
+        design, count, p = axes.losses.design, len(delta), axes.losses.design.shape[1]
         sums = np.empty(count), np.empty((count, p)), np.empty((count, p, p))
-        for block in split(range(count), max(1, _ENTRIES // layout.design.size)):
+        for block in split(range(count), max(1, _ENTRIES // design.size)):
             own = self.objective.normalised(weights[block].astype(float)).take(
                 self.losses.order, axis=1
             )
             linear = self.losses.linear + delta[block] @ self.losses.design.T
-            sums[0][block], exposure, means = _hessian_parts(layout, own, linear)
-            sums[1][block] = (exposure - own * layout.event) @ layout.design
+            sums[0][block], exposure, shares, means = self._parts(design, own, linear)
+            means *= np.sqrt(shares)[:, :, None]
+            sums[1][block] = (exposure - own * self.losses.event) @ design
             sums[2][block] = axes._gram(exposure) - means.mT @ means
         return sums
 
     def scores(self) -> Array:
-        layout, weights = self._layout, self.objective.weights[self.losses.order]
-        sets = _risk_sets(layout, weights, self.losses.linear.copy())[1]
-        own, means = (weights * layout.event)[:, None], sets.mean
-        if layout.efron:  # tied events share their weights
-            firsts = layout.bounds[:-1]
+        (_, events, bounds, efron), design = self.losses.sets, self.losses.design
+        weights, linear = self.objective.weights[self.losses.order], self.losses.linear[None]
+        _, exposure, _, (means,) = self._parts(design, weights[None], linear)
+        own, by_row = weights[events, None], design * exposure.T
+        for j, factors in enumerate(means.T):
+            by_row[:, j] -= self._parts(design[:, :0], weights[None], linear, factors)[1][0]
+        if efron:  # tied events share their weights
+            firsts = bounds[:-1].astype(int)
             means = np.add.reduceat(means, firsts) / np.add.reduceat(own > 0, firsts).clip(1)
-            means = means.repeat(np.diff(layout.bounds), axis=0)
-        exposure, scores = _spread(layout, sets, np.ones(own.shape)), np.empty(means.shape)
-        scores[self.losses.order] = (
-            (exposure - own) * layout.design + own * means - _spread(layout, sets, sets.mean)
-        )
+            means = means.repeat(np.diff(bounds).astype(int), axis=0)
+        by_row[events] += own * (means - design[events])
+        scores = np.empty(by_row.shape)
+        scores[self.losses.order] = by_row
         # A row's weight also rescales all the others.
         scores -= np.outer(self.objective.weights / weights.sum(), scores.sum(axis=0))
         return scores + self._penalty.scores() if self._penalty else scores
 
+    def _parts(
+        self, design: Array, weights: Array, linear: Array, factors: Array | None = None
+    ) -> tuple[Array, Array, Array, Array]:
+        """For sorted rows, with weights and linear predictors (B, n).
 
-@cached_kernel(error_model="numpy")
-def _hessian_parts(layout: _Layout, weights: Array, linear: Array) -> tuple[Array, Array, Array]:
-    """By replicate: the loss, each row's expected events, and each event's scaled `mean`."""
-    (count, n), p, events = weights.shape, layout.design.shape[1], np.flatnonzero(layout.event)
-    losses, exposure = np.empty(count), np.empty((count, n))
-    means, ones = np.empty((count, len(events), p)), np.ones((n, 1))
-    for b in range(count):
-        losses[b], sets = _risk_sets(layout, weights[b], linear[b])
-        expected = _spread(layout, sets, ones)
+        Returns:
+            The losses (B,); each row's expected events (B, n), where each event counts its factor;
+            each event's weight on its logarithm (B, E); and its set's mean by risk (B, E, p).
+        """
+        sets, count, p = self.losses.sets, len(weights), design.shape[1]
+        n_events, n_nodes = len(sets.events), len(sets.tree.parents)
+        shapes = count, weights.shape, (count, n_events), (count, n_events, p)
+        losses, exposure, shares, means = map(np.zeros, shapes)
+        given = design, weights, linear, np.ones(n_events) if factors is None else factors
+        _fill_parts(
+            sets,
+            *(np.require(array, float, ["C", "W"]) for array in given),
+            np.empty((4, n_nodes)),
+            np.empty((n_nodes, p)),
+            np.empty(len(sets.tree.nodes)),
+            losses,
+            exposure,
+            shares,
+            means,
+        )
+        return losses, exposure, shares, means
+
+
+@cached_kernel(error_model="numpy", _nrt=False)
+def _fill_parts(
+    sets: EventSets,
+    design: Array,
+    weights: Array,
+    linear: Array,
+    factors: Array,
+    by_node: Array,
+    moments: Array,
+    risks: Array,
+    losses: Array,
+    exposure: Array,
+    shares: Array,
+    means: Array,
+) -> None:
+    """A node's sums are over `exp(top)`, and `decay` takes its parent's to that scale."""
+    (starts, nodes, parents, leaves), events, bounds, efron = sets
+    (n, p), top, decay, total, hazard = design.shape, by_node[0], by_node[1], by_node[2], by_node[3]
+    for b in range(len(weights)):
+        for node in range(len(parents)):
+            top[node], total[node], hazard[node] = _EMPTY, 0.0, 0.0
+            for j in range(p):
+                moments[node, j] = 0.0
         for i in range(n):
-            exposure[b, i] = expected[i, 0]
-        for k, row in enumerate(events):
+            for entry in range(starts[i], starts[i + 1]):
+                if weights[b, i] > 0 and linear[b, i] > top[nodes[entry]]:
+                    top[nodes[entry]] = linear[b, i]
+        for node in range(len(parents)):
+            gap, decay[node] = top[parents[node]] - top[node], 1.0
+            if gap < 0:
+                decay[node] = math.exp(gap)
+            else:
+                top[node] = top[parents[node]]
+        for i in range(n):
+            for entry in range(starts[i], starts[i + 1]):
+                node, risks[entry] = nodes[entry], 0.0
+                if weights[b, i] > 0:
+                    risks[entry] = risk = weights[b, i] * math.exp(linear[b, i] - top[node])
+                    total[node] += risk
+                    for j in range(p):
+                        moments[node, j] += risk * design[i, j]
+        for node in range(len(parents)):
+            total[node] += decay[node] * total[parents[node]]
             for j in range(p):
-                means[b, k, j] = math.sqrt(sets.weight[row]) * sets.mean[row, j]
-    return losses, exposure, means
+                moments[node, j] += decay[node] * moments[parents[node], j]
 
-
-@cached_kernel(error_model="numpy")
-def _risk_sets(layout: _Layout, weights: Array, linear: Array) -> tuple[float, _RiskSets]:
-    """The loss, and its risk sets."""
-    design, bounds, (n, p) = layout.design, layout.bounds, layout.design.shape
-    top, risk, weight, hazard = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
-    discount, mean = np.zeros(n), np.zeros((n, p))
-    moment, tied_moment = np.zeros(p), np.zeros(p)
-    loss, total, largest = 0.0, 0.0, -1e300
-    late, tops, sums = len(layout.first) > 0, top, mean
-    if late:
-        values = np.hstack((design, np.ones((n, 1))))
-        tops, sums = sums_by_set(layout.first, layout.end, len(bounds) - 1, weights, linear, values)
-    for group in range(len(bounds) - 1):
-        rows = range(bounds[group], bounds[group + 1])
-        before, count, shared = largest, 0, 0.0
-        if layout.opens[bounds[group]]:
-            largest = -1e300
-        for i in rows:
-            if weights[i] > 0:
-                largest, count, shared = max(largest, linear[i]), count + 1, shared + weights[i]
-        if late:
-            largest = tops[group]
-        elif largest > before or layout.opens[bounds[group]]:
-            decay = 0.0 if layout.opens[bounds[group]] else math.exp(before - largest)
-            total *= decay
+        for k in range(len(leaves)):
+            # Efron's rule needs the tied events' own sums. Node 0 holds their moments meanwhile.
+            leaf, count, shared, tied, taken_out, rank = leaves[k], 0.0, 0.0, 0.0, 0.0, 0.0
+            for e in range(bounds[k], bounds[k + 1]):
+                i = events[e]
+                if efron and weights[b, i] > 0:
+                    exposure[b, i] = risk = weights[b, i] * math.exp(linear[b, i] - top[leaf])
+                    count, shared, tied = count + 1, shared + weights[b, i], tied + risk
+                    for j in range(p):
+                        moments[0, j] += risk * design[i, j]
+            for e in range(bounds[k], bounds[k + 1]):
+                i = events[e]
+                if weights[b, i] > 0:
+                    share, discount = (
+                        (shared / count, rank / count) if efron else (weights[b, i], 0.0)
+                    )
+                    inverse, rank, shares[b, e] = (
+                        1 / (total[leaf] - discount * tied),
+                        rank + 1,
+                        share,
+                    )
+                    losses[b] += weights[b, i] * (top[leaf] - linear[b, i])
+                    losses[b] -= share * math.log(inverse)
+                    hazard[leaf] += share * inverse * factors[e]
+                    taken_out += share * inverse * factors[e] * discount
+                    for j in range(p):
+                        means[b, e, j] = (moments[leaf, j] - discount * moments[0, j]) * inverse
+            for e in range(bounds[k], bounds[k + 1]):
+                exposure[b, events[e]] *= -taken_out
             for j in range(p):
-                moment[j] *= decay
+                moments[0, j] = 0.0
 
-        tied = 0.0
-        tied_moment.fill(0.0)
-        for i in rows:
-            top[i] = largest
-            if weights[i] > 0:
-                risk[i] = weights[i] * math.exp(linear[i] - largest)
-                tied += risk[i]
-                for j in range(p):
-                    tied_moment[j] += risk[i] * design[i, j]
-        total = sums[group, p] if late else total + tied
-        for j in range(p):
-            moment[j] = sums[group, j] if late else moment[j] + tied_moment[j]
-
-        rank = 0
-        for i in rows:
-            if weights[i] > 0 and layout.event[i]:
-                weight[i] = shared / count if layout.efron else weights[i]
-                discount[i] = rank / count if layout.efron else 0.0
-                inverse = 1 / (total - discount[i] * tied)
-                loss += weights[i] * (largest - linear[i]) - weight[i] * math.log(inverse)
-                hazard[i], rank = weight[i] * inverse, rank + 1
-                for j in range(p):
-                    mean[i, j] = (moment[j] - discount[i] * tied_moment[j]) * inverse
-    return loss, _RiskSets(top, risk, weight, hazard, discount, mean, weights, linear)
-
-
-@cached_kernel(error_model="numpy")
-def _spread(layout: _Layout, sets: _RiskSets, values: Array) -> Array:
-    """Each row's risk, times the sum of hazard × `values` (n, q) over the sets that hold it."""
-    bounds, (n, q) = layout.bounds, values.shape
-    sums, later, taken_out = np.empty((n, q)), np.zeros(q), np.zeros(q)
-    late = len(layout.first) > 0
-    by_group = np.empty(((len(bounds) - 1) * late, q))
-    for group in range(len(bounds) - 2, -1, -1):
-        first, end = bounds[group], bounds[group + 1]
-        decay = 0.0 if late or end == n or layout.opens[end] else 1.0
-        if decay and sets.top[first] < sets.top[end]:
-            decay = math.exp(sets.top[first] - sets.top[end])
-        for j in range(q):
-            later[j], taken_out[j] = later[j] * decay, 0.0
-        for i in range(first, end):
-            for j in range(q):
-                later[j] += sets.hazard[i] * values[i, j]
-                taken_out[j] += sets.hazard[i] * sets.discount[i] * values[i, j]
-        for j in range(q * late):  # these go to just the rows that have started
-            by_group[group, j], later[j] = later[j], 0.0
-        for i in range(first, end):
-            for j in range(q):
-                sums[i, j] = sets.risk[i] * (later[j] - taken_out[j])
-    if late:
-        tops = sets.top[bounds[:-1]]
-        sums += sums_by_row(layout.first, layout.end, sets.own, sets.linear, tops, by_group)
-    return sums
+        for node in range(len(parents) - 1, 0, -1):
+            hazard[parents[node]] += decay[node] * hazard[node]
+        for i in range(n):
+            for entry in range(starts[i], starts[i + 1]):
+                exposure[b, i] += risks[entry] * hazard[nodes[entry]]

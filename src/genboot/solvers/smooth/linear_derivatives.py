@@ -122,7 +122,7 @@ def row_derivatives(family: LinearFamily, eta: float, linear: Array, y: Array) -
     """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
     if (code := code_of(family)) is not None:
         with np.errstate(all="ignore"):
-            return [family.loss(linear, y, eta), *slope_and_curvature(code, linear, y)]
+            return [family.loss(linear, y, eta), *slope_and_curvature(code, eta, linear, y)]
     response, loss = np.broadcast_to(y, linear.shape).ravel(), _Loss(family, float(eta))
     flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
     return [part.reshape(linear.shape) for part in flat]

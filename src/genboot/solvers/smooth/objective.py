@@ -57,8 +57,6 @@ class Objective:
     def padded(self) -> "Objective":
         """The same objective on `padded_size` rows, of which the added ones have no weight."""
         size, penalty = padded_size(len(self.weights)), self.penalty
-        if size == len(self.weights):
-            return self
         losses, weights = self.losses.padded(size), widened(self.weights, size)
         return replace(
             self, losses=losses, weights=weights, penalty=penalty and penalty.padded(size)

@@ -49,10 +49,8 @@ class PointSolver:
         )
         n, p = len(fit.objective.weights), len(fit.covariance)
         # Newton's passes are fewer, but each takes every pair of terms. Least squares needs one.
-        most = (
-            20 if self.compiled and fit.objective.losses.family.quadratic else 12 if n < 4096 else 4
-        )
-        if self.compiled and p <= most:
+        steepness = glm_kernel.steepness(fit.objective) if self.compiled else None
+        if steepness is not None and p <= (20 if not steepness else 12 if n < 4096 else 4):
             self.iterate = glm_kernel.by_newton
             return
 
@@ -70,7 +68,7 @@ class PointSolver:
                 spanned = fragile @ fragile.T + self._flattening(units)
                 values, vectors = np.linalg.eigh(spanned)
                 fragile = vectors[:, values > 1e-3]
-        if self.compiled and fragile.size and p <= 32 and n < 4096:
+        if steepness is not None and fragile.size and p <= 32 and n < 4096:
             self.iterate = glm_kernel.by_newton
         elif fragile.size:
             self.screen = self.derivatives.within(fragile)

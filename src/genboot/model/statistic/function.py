@@ -69,22 +69,23 @@ class UserFunction:
         values = np.array(list(result.values()) if isinstance(result, Mapping) else result, float)
         return values.reshape(-1, len(samples[0])).T
 
-    def count_calls(self, samples: Sequence[Any], weights: Any) -> int:
-        """How many functions it calls in turn, which measures its cost without a clock."""
-        events = 0
 
-        def count(*_: Any) -> None:
-            nonlocal events
-            events += 1
+def count_calls(function: Callable[..., Any], *arguments: Any) -> int:
+    """How many functions it calls in turn, which measures its cost without a clock."""
+    events = 0
 
-        @np.errstate(all="ignore")
-        def counted() -> None:
-            sys.setprofile(count)
-            self(samples, weights, "the data")
+    def count(*_: Any) -> None:
+        nonlocal events
+        events += 1
 
-        with ThreadPoolExecutor(1) as thread:  # its own, so that no user's profiler is replaced
-            thread.submit(counted).result()
-        return events // 2
+    @np.errstate(all="ignore")
+    def counted() -> None:
+        sys.setprofile(count)
+        function(*arguments)
+
+    with ThreadPoolExecutor(1) as thread:  # its own, so that no user's profiler is replaced
+        thread.submit(counted).result()
+    return events // 2
 
 
 def _average(data: Any, weights: Array) -> Any:

@@ -183,7 +183,7 @@ class ProductLimit(Estimator):
             self.widths = np.diff(np.r_[0, self.sets.times.clip(0, horizon), horizon])
             low, high = np.append(low, self.widths[0]), np.append(high, horizon)
         self.bounds = low, high
-        self.cost = 3e-7 + len(weights) * (4e-8 if self.sets.first.any() else 1.2e-8)
+        self.cost = 3e-7 + 1.2e-8 * len(weights) + 3e-9 * len(self.sets.tree.nodes)
 
     def on(self, labels: Array, count: int) -> Evaluate:
         return partial(self._evaluate, labels)

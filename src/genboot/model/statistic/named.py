@@ -29,7 +29,7 @@ class Named(Estimator):
 
     roles: ClassVar[str | None] = None
     undefined: ClassVar[str] = "its rows have no weight"
-    row_cost: ClassVar[float] = 1.2e-9
+    row_cost: ClassVar[float] = 1.8e-9
 
     def __init__(self, columns: list[Array], weights: Array, size: float) -> None:
         self.columns, self.weights, self.size = columns, weights, size

@@ -15,7 +15,7 @@ from genboot.limits import require_room
 from genboot.model.given_weights import handing_over
 from genboot.model.statistic.data import named_columns, taken, with_column
 from genboot.model.statistic.estimator import Estimator, Evaluate
-from genboot.model.statistic.function import UserFunction, as_terms
+from genboot.model.statistic.function import UserFunction, as_terms, count_calls
 from genboot.model.statistic.repeats import refill_strata, repeated_rows, whole_counts
 from genboot.weights import Units
 
@@ -57,13 +57,16 @@ class Resampled(Estimator):
 
     @cached_property
     def cost(self) -> float:  # type: ignore[override]
-        cost = 1e-7 + self.size * (4e-9 + 3e-9 * self.width)
-        if self._batched:
-            return cost
-        whole = next(self._arguments(self._repeats(np.ones((1, len(self.weights))))))
-        # In steps of four, so that a library's next version seldom changes a seeded result.
-        calls = 4 ** round(np.log(self.function.count_calls(*whole) + 8) / np.log(4))
-        return cost + calls * (4e-7 + 2e-11 * self.size)
+        """Its calls are counted in steps of four, so that an upgrade seldom changes a result."""
+        whole = self._repeats(np.ones((1, len(self.weights))))
+        if self._batched:  # it may yet loop over the resamples, as much of SciPy does
+            stacks = (self._stacked(whole.repeat(count, 0)) for count in (2, 4))
+            few, more = (count_calls(self.function.along_last_axis, stack) for stack in stacks)
+            calls = max(more - few, 0) / 2
+        else:
+            calls = 32 + count_calls(self.function, *next(self._arguments(whole)), "the data")
+        calls = calls and 4 ** round(np.log(calls) / np.log(4))
+        return 1e-7 + self.size * (6e-9 + 4e-9 * self.width) + calls * (3e-7 + 2e-11 * self.size)
 
     def on(self, labels: Array, count: int) -> Evaluate:
         by_row = count == len(labels) and np.array_equal(labels, np.arange(count))

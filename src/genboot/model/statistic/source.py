@@ -204,6 +204,8 @@ class FunctionSource(StatisticSource):
         super().__init__(samples, bounds is None)
         self.function, self.bounds = UserFunction(function, len(samples), bool(weighted)), bounds
         self.description = f"{self.function.name} of the data"
+        if self.function.name.removeprefix("nan") in ("median", "quantile", "percentile"):
+            self.family = OrderStatistic()
         if len(samples) > 1:
             kind = "paired" if bounds is None else "independent"
             self.description = f"{self.function.name} of {len(samples)} {kind} samples"

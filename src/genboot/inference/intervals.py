@@ -338,11 +338,13 @@ def simultaneous_band(sample: Sample, alpha: float) -> Array:
     varying = (spread > 0) & np.isfinite(spread)
     with np.errstate(all="ignore"):
         # A bias grows with the standard error, so dividing by that would hide it.
-        pivoted = sample.inner and not (sample.widening and sample.widening.centred)
+        # A replicate that lacks a curve's first events has no standard error there.
+        inner = sample.inner and not (sample.widening and np.isinf(sample.pivots[:, varying]).any())
+        pivoted = inner and not (sample.widening and sample.widening.centred)
         sizes = np.abs(sample.pivots if pivoted else sample.errors / spread)[:, varying]
         largest = np.fmax.reduce(sizes, axis=1, initial=np.nan)
         critical = Ordered(largest[:, None])(1 - alpha)
-        if sample.widening and not sample.inner:
+        if sample.widening and not inner:
             critical = sample.widening.widened(critical.clip(max=8)) + (critical - 8).clip(0)
         half_width = np.where(varying, critical * spread, spread)
     return sample.within_range(

@@ -85,7 +85,7 @@ def plot_survival(times: ArrayLike, curves: Sequence[str | None], values: Array)
     for label, colour in zip(labels[: len(LINE_COLOURS)], LINE_COLOURS, strict=False):
         own = np.flatnonzero([curve == label for curve in curves])
         own = own[np.argsort(times[own])]
-        x, (middle, *limits) = times[own], values[:, own]
+        x, (middle, *limits) = times[own], values[:, own].clip(0, 1)
         axes.fill_between(x, *limits[2:], color=colour, alpha=0.12, linewidth=0)
         axes.fill_between(x, *limits[:2], color=colour, alpha=0.22, linewidth=0)
         few = len(x) < 12  # the curve between so few times is only a guide to the eye

@@ -63,7 +63,14 @@ class Multinomial(Scheme):
     nests = True
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
-        return self._resample(rng, units, size, units.copies, units.sizes)
+        if units.stratified or units.repeated:
+            return self._resample(rng, units, size, units.copies, units.sizes)
+        from genboot.weights.counts import draw_counts
+
+        # On large data a call makes only a few replicates, so its set-up counts.
+        counts, pool = np.empty((size, units.count), np.float32), np.empty(0, np.uint32)
+        draw_counts(np.uint64(rng.bit_generator.random_raw()), pool, units.bounds, 0, counts)
+        return counts
 
     def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
         present = np.rint(outer / units.inflation).astype(np.int64)

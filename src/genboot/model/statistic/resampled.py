@@ -1,7 +1,7 @@
 """A user's function as an estimator: it is called on each resample, and on the jackknife's."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -75,10 +75,12 @@ class Resampled(Estimator):
     @np.errstate(all="ignore")
     def _evaluate(self, labels: Array | None, weights: Array) -> Array:
         values, step = np.empty((len(weights), len(self.terms))), max(1, _ENTRIES // self.size)
-        for first in range(0, len(weights), step):
-            block = weights[first : first + step]
-            repeats = self._repeats(block if labels is None else block.take(labels, 1))
-            values[first : first + step] = self._values(repeats)
+        # Threads that took turns more often would spend their time passing Python's own lock.
+        with nullcontext() if self._batched else self.function.lock:
+            for first in range(0, len(weights), step):
+                block = weights[first : first + step]
+                repeats = self._repeats(block if labels is None else block.take(labels, 1))
+                values[first : first + step] = self._values(repeats)
         return values
 
     def _repeats(self, weights: Array) -> Array:

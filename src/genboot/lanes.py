@@ -41,6 +41,11 @@ def exp(x: Any) -> Any:
     return np.exp(np.minimum(x, 700))
 
 
+def log(x: Any) -> Any:
+    """Of lanes or of an array that is positive."""
+    return np.log(x)
+
+
 def where(mask: Any, chosen: Any, other: Any) -> Any:
     """Of lanes or of arrays: `chosen` wherever the mask is not 0."""
     return np.where(mask, chosen, other)
@@ -139,6 +144,18 @@ def _exp(builder: Any, x: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
 
 
+def _log(builder: Any, x: Any) -> Any:
+    """`k log 2 + 2 artanh((r − 1) / (r + 1))` for `x = 2^k r`, with r within a factor √2 of 1."""
+    bits, places = builder.bitcast(x, _INTEGERS), _constant(23, _INTEGERS)
+    least = _constant(int(np.float32(0.5**0.5).view(np.int32)), _INTEGERS)
+    k = builder.ashr(builder.sub(bits, least), places)
+    rest = builder.bitcast(builder.sub(bits, builder.shl(k, places)), _FLOATS)
+    ratio = builder.fdiv(builder.fsub(rest, _constant(1)), builder.fadd(rest, _constant(1)))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9])
+    whole = builder.fmul(builder.sitofp(k, _FLOATS), _constant(math.log(2)))
+    return _fused(builder, ratio, series, whole)
+
+
 def _mills_ratio(builder: Any, x: Any) -> Any:
     """It is t times a smooth function of `t = 4 / (4 + x)`, which is interpolated."""
     series = np.polynomial.Chebyshev.interpolate(lambda t: mills_ratio(4 / t - 4) / t, 10, [0, 1])
@@ -163,5 +180,6 @@ _define(operator.le, 2, _comparison("<="))
 _define(operator.neg, 1, lambda builder, x: builder.fneg(x))
 _define(min, 2, _least)
 _define(exp, 1, _exp)
+_define(log, 1, _log)
 _define(mills_ratio, 1, _mills_ratio)
 _define(where, 3, lambda b, m, x, y: b.select(b.fcmp_unordered("!=", m, _constant(0)), x, y))

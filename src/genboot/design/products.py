@@ -14,14 +14,19 @@ _CHUNK = 4096
 
 
 class Gram:
-    """`Σ_i w_i z_i z_iᵀ` for a stack of weight vectors, in the precision of the rows."""
+    """`Σ_i w_i z_i z_iᵀ` for a stack of weight vectors, in the precision of the rows.
 
-    def __init__(self, rows: Array) -> None:
-        self.rows = rows
+    If it is `reused`, a table of the rows' products pays even for a few vectors at a time.
+    """
+
+    def __init__(self, rows: Array, reused: bool = False) -> None:
+        self.rows, self.reused = rows, reused
 
     def __call__(self, weights: Array) -> Array:
         n, p = self.rows.shape
-        if 2 * len(weights) < p or n * p * p > 2 * _TABLE_ENTRIES:
+        if (
+            2 * len(weights) < p and not (self.reused and p <= 32)
+        ) or n * p * p > 2 * _TABLE_ENTRIES:
             return np.stack([self._one(row) for row in weights])
         table, places = self._products
         return np.take(weights.astype(table.dtype, copy=False) @ table, places, axis=1)

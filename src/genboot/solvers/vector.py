@@ -100,21 +100,33 @@ class ProximalVectorSolver(_Vector, ProximalSolver):
 
 
 @dataclass(frozen=True)
-class _Bounded:
-    """A `Solver` that refits with the last term at 0 wherever `free` makes it negative."""
+class _Corrected:
+    """A `Solver` that corrects the fits of another."""
 
     free: Any
-    make_bound: Callable[[], Solver]
-
-    @cached_property
-    def _bound(self) -> Solver:
-        return self.make_bound()
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         return self._corrected(self.free.solve(weights, grid, start), weights, grid)
 
     def solve_until(self, weights: Array, grid: Grid, most: int | None) -> Solutions:
         return self._corrected(self.free.solve_until(weights, grid, most), weights, grid)
+
+    def fold_width(self, lambdas: Array) -> int:
+        return self.free.fold_width(lambdas) if hasattr(self.free, "fold_width") else 1
+
+    def _corrected(self, fits: Solutions, weights: Array, grid: Grid) -> Solutions:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Bounded(_Corrected):
+    """Refits with the last term at 0 wherever `free` makes it negative."""
+
+    make_bound: Callable[[], Solver]
+
+    @cached_property
+    def _bound(self) -> Solver:
+        return self.make_bound()
 
     def _corrected(self, fits: Solutions, weights: Array, grid: Grid) -> Solutions:
         beyond = (fits.coefficients[..., -1] < 0) & (fits.status != Status.UNCONVERGED)
@@ -132,25 +144,18 @@ class _Bounded:
 
 
 @dataclass(frozen=True)
-class _LostLevels:
-    """A `Solver` under which only intercepts diverge when a level is lost, and slopes are NaN.
+class _LostLevels(_Corrected):
+    """When a level is lost only intercepts diverge, and slopes are NaN.
 
     Attributes:
         by_level: (levels, n) each row's own weight, under its level.
         drifts: (levels, p) the move of the intercepts that takes each level's chance to 0.
     """
 
-    free: Any
     by_level: Array
     drifts: Array
 
-    def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
-        return self._corrected(self.free.solve(weights, grid, start), weights)
-
-    def solve_until(self, weights: Array, grid: Grid, most: int | None) -> Solutions:
-        return self._corrected(self.free.solve_until(weights, grid, most), weights)
-
-    def _corrected(self, fits: Solutions, weights: Array) -> Solutions:
+    def _corrected(self, fits: Solutions, weights: Array, grid: Grid) -> Solutions:
         lost = weights[np.nonzero(fits.status == Status.PARTIAL)[0]] @ self.by_level.T == 0
         directions, some = fits.directions.copy(), lost.any(axis=1)
         directions[some, 1] = lost[some] @ self.drifts

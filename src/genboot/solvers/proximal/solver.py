@@ -143,6 +143,10 @@ class _Path:
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         return self.solve_until(weights, grid, None)
 
+    def fold_width(self, lambdas: Array) -> int:
+        """How many folds to take together, where each alone would mostly wait for Python."""
+        return 10 if 0.01 < self.exact.fit_cost(len(lambdas)) < 5e-3 * len(lambdas) else 1
+
     def solve_until(self, weights: Array, grid: Grid, most: int | None) -> Solutions:
         """A path stands still once `most` penalised terms have entered."""
         exact, model, loss = self.exact, self.exact.model, self.exact.loss

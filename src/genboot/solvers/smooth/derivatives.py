@@ -29,7 +29,10 @@ class Derivatives:
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
-        self._resident = Resident(objective.padded())
+
+    @cached_property
+    def _resident(self) -> Resident[Objective]:
+        return Resident(self.objective.padded())
 
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Values (B,), gradients (B, p) and Hessians (B, p, p)."""

@@ -28,7 +28,8 @@ def supports(objective: Objective) -> bool:
 
 def steepness(objective: Objective) -> float | None:
     """As `STEEPNESS`, or None if `by_newton` does not take this objective."""
-    code = code_of(objective.losses.family) if objective.separable else None
+    linear = objective.separable and objective.losses.family.linear
+    code = code_of(linear) if linear else None
     return None if code is None else STEEPNESS.get(code)
 
 

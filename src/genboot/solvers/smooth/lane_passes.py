@@ -16,6 +16,7 @@ from genboot.families.partial_likelihood import EventSets, PartialLikelihood
 from genboot.lanes import WIDTH, any_of, as_lanes, exp, filled, where
 from genboot.solvers.smooth.closed_forms import code_of, slope_and_curvature
 from genboot.solvers.smooth.objective import Objective
+from genboot.solvers.smooth.vector_pass import VectorTerms, vector_pass
 
 _CHUNK = 1024  # rows that are summed in float32
 _MOST_COX_ROWS = 4096  # past this, a risk set's running sum needs more than float32
@@ -73,9 +74,31 @@ class CoxRows(NamedTuple):
         return cls(*_shared(objective, size), True, order.astype(np.uint32), sets)
 
 
+class VectorRows(NamedTuple):
+    """`linear` has a column for each predictor."""
+
+    design: Array
+    linear: Array
+    own: Array
+    places: Array
+    table: Array
+    work: Array
+    keeps_all: bool
+    terms: VectorTerms
+
+    @staticmethod
+    def supports(losses: Any) -> bool:
+        return VectorTerms.supports(losses)
+
+    @classmethod
+    def of(cls, objective: Objective) -> "VectorRows":
+        size = 4 * objective.losses.linear.shape[1]
+        return cls(*_shared(objective, size), False, VectorTerms.of(objective.losses))
+
+
 def rows_kind(objective: Objective) -> Any:
     """The tuple that serves this objective, or None."""
-    kinds = () if objective.penalty else (LinearRows, CoxRows)
+    kinds = () if objective.penalty else (LinearRows, CoxRows, VectorRows)
     return next((kind for kind in kinds if kind.supports(objective.losses)), None)
 
 
@@ -120,7 +143,8 @@ def derivatives(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
 
 @overload(derivatives, jit_options={"_nrt": False, "error_model": "numpy"})
 def _pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) -> Any:
-    return {LinearRows: _linear_pass, CoxRows: _cox_pass}[rows.instance_class]
+    passes = {LinearRows: _linear_pass, CoxRows: _cox_pass, VectorRows: vector_pass}
+    return passes[rows.instance_class]
 
 
 def _linear_pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) -> Any:

@@ -135,10 +135,9 @@ class SmoothSolver(ExactSolver):
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
-        family = self.model.family
-        by_jax = family.vector or (family.linear and code_of(family.linear) is None)
+        family = self.model.family.linear
         with ThreadPoolExecutor(1) as background:
-            if by_jax and not self.model.penalty:
+            if family and code_of(family) is None and not self.model.penalty:
                 background.submit(compile_ahead, Objective.of(self.model, Point(0.0, 0.0)))
             yield
 

@@ -3,6 +3,8 @@
 JAX would take seconds to compile them, in every process and for every shape of data.
 """
 
+from typing import Any
+
 import numpy as np
 
 from genboot.arrays import Array
@@ -23,9 +25,12 @@ class VectorDerivatives(Derivatives):
     def supports(objective: Objective) -> bool:
         return objective.penalty is None and isinstance(objective.losses, VectorLosses)
 
-    def __init__(self, objective: Objective) -> None:
-        super().__init__(objective)
-        self.losses, self._gram = objective.losses, Gram(objective.losses.design)
+    def __init__(self, objective: Objective, reused: bool = False) -> None:
+        self.objective, self.losses = objective, objective.losses
+        self._gram = Gram(self.losses.design, reused)
+
+    def for_replicates(self, predictors: Any) -> "VectorDerivatives":
+        return type(self)(self.objective, reused=True)
 
     @np.errstate(all="ignore")  # a step too far overflows, and is then rejected
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:

@@ -92,7 +92,7 @@ class VectorRows(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective) -> "VectorRows":
-        size = 4 * objective.losses.linear.shape[1]
+        size = objective.losses.linear.shape[1]
         return cls(*_shared(objective, size), False, VectorTerms.of(objective.losses))
 
 

@@ -58,7 +58,7 @@ def vector_pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
     design, linear, _, places, table, work, _, terms = rows
     family, codes, values, own, basis, room, partial, totals = terms
     width, k, size, zero = design.shape[1], linear.shape[1], len(basis), filled(0)
-    loaded, four, moves, sum_ = as_lanes(table), as_lanes(work), as_lanes(room), as_lanes(partial)
+    loaded, slopes, moves, sum_ = as_lanes(table), as_lanes(work), as_lanes(room), as_lanes(partial)
     last = k * width  # where the family's own terms begin
     for j in range(size):
         at = filled(own[j - last]) if j >= last else zero
@@ -70,47 +70,46 @@ def vector_pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
     alpha = where(moves[size - 1] > 0, moves[size - 1], 0)
     below = moves[size - 1] - alpha
 
-    for i in range(0, count, 4):
-        a, b, c, d = places[i], places[i + 1], places[i + 2], places[i + 3]
+    for i in range(count):
+        row, weight, top = places[i], loaded[i], zero
+        level = np.int64(codes[row])
+        sum_[size + level] += weight
         for m in range(k):
-            A, B = filled(linear[a, m]), filled(linear[b, m])
-            C, D = filled(linear[c, m]), filled(linear[d, m])
+            at = filled(linear[row, m])
             for j in range(width):
-                at = moves[m * width + j]
-                A, B = A + design[a, j] * at, B + design[b, j] * at
-                C, D = C + design[c, j] * at, D + design[d, j] * at
-            four[m], four[k + m], four[2 * k + m], four[3 * k + m] = A, B, C, D
-        for r in range(4):
-            level, weight, at = np.int64(codes[places[i + r]]), loaded[i + r], four[r * k]
-            sum_[size + level] += weight
-            if family == _MULTINOMIAL:
-                _softmax(four, r * k, k, weight)
-                if level:
-                    four[r * k + level - 1] -= weight
-            elif family == _ORDINAL:
-                four[r] = zero
-                for cut in range(max(level - 1, 0), min(level + 1, len(own))):
-                    sign = 1 if cut == level else -1
-                    slope = sign * weight / (1 + exp(sign * (moves[last + cut] - at)))
-                    four[r], sum_[last + cut] = four[r] + slope, sum_[last + cut] - slope
-            else:
-                y, mean = values[level], exp(at)
-                shrink = 1 / (1 + alpha * mean)
-                residual = (y - mean) * shrink
-                four[r] = weight * (below * mean * (y - mean + below * mean / 2) - residual)
-                rest = residual * _log_remainder(alpha * residual, (1 + alpha * y) * shrink)
-                parabola = below * (mean * mean + y * (1 - y) * (y < 1)) / 2
-                sum_[last] += weight * (parabola - residual * rest)
+                at += design[row, j] * moves[m * width + j]
+            slopes[m], top = at, where(at > top, at, top)
+        if family == _MULTINOMIAL:
+            total = exp(-top)
+            for m in range(k):
+                slopes[m] = exp(slopes[m] - top)
+                total += slopes[m]
+            for m in range(k):
+                slopes[m] = slopes[m] / total - (1 if m + 1 == level else 0)
+        elif family == _ORDINAL:
+            slopes[0] = zero
+            for cut in range(max(level - 1, 0), min(level + 1, len(own))):
+                sign = 1 if cut == level else -1
+                slope = sign / (1 + exp(sign * (moves[last + cut] - at)))
+                slopes[0] += slope
+                sum_[last + cut] -= weight * slope
+        else:
+            y, mean = values[level], exp(at)
+            shrink = 1 / (1 + alpha * mean)
+            residual = (y - mean) * shrink
+            slopes[0] = below * mean * (y - mean + below * mean / 2) - residual
+            rest = residual * _log_remainder(alpha * residual, (1 + alpha * y) * shrink)
+            parabola = below * (mean * mean + y * (1 - y) * (y < 1)) / 2
+            sum_[last] += weight * (parabola - residual * rest)
         for m in range(k):
-            A, B, C, D = four[m], four[k + m], four[2 * k + m], four[3 * k + m]
+            slope = weight * slopes[m]
             for j in range(width):
-                half = sum_[m * width + j] + design[a, j] * A + design[b, j] * B
-                sum_[m * width + j] = half + design[c, j] * C + design[d, j] * D
-        if count > _CHUNK and ((i + 4) % _CHUNK == 0 or i + 4 == count):
+                sum_[m * width + j] += design[row, j] * slope
+        if count > _CHUNK and ((i + 1) % _CHUNK == 0 or i + 1 == count):
             for j in range(len(totals)):
                 for lane in range(WIDTH):
                     totals[j, lane] = partial[j, lane] + (totals[j, lane] if i >= _CHUNK else 0)
-                    partial[j, lane] = totals[j, lane] if i + 4 == count else 0
+                    partial[j, lane] = totals[j, lane] if i + 1 == count else 0
 
     # What depends on the response and the family's own terms alone.
     for level in range(len(values)):
@@ -133,21 +132,6 @@ def vector_pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
         for j in range(size):
             at += basis[j, c] * sum_[j]
         gradient[c] = at
-
-
-@register_jitable(_nrt=False)
-def _softmax(linear: Any, first: int, k: int, weight: Any) -> None:
-    """Replace k log odds against another level by their chances, times the weight."""
-    top = filled(0)
-    for m in range(first, first + k):
-        top = where(linear[m] > top, linear[m], top)
-    total = exp(-top)
-    for m in range(first, first + k):
-        linear[m] = exp(linear[m] - top)
-        total += linear[m]
-    weight /= total
-    for m in range(first, first + k):
-        linear[m] *= weight
 
 
 @register_jitable(_nrt=False)

@@ -43,16 +43,18 @@ class Multinomial(LevelFamily):
         observed = over_levels(jnp.add, jnp.sum, linear * self.indicators(y)[1:])
         return (loaded * (jnp.log(sums) + (top - observed))).sum(axis=-1)
 
-    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
+    def row_parts(
+        self, linear: Array, own: Array, y: Array, weights: Array, loaded: Any
+    ) -> RowParts:
         top, observed = linear.max(axis=1, initial=0), self.indicators(y)[1:]
         chances = np.exp(linear - top[:, None])
         sums = np.exp(-top) + chances.sum(axis=1)
         chances /= sums[:, None]
         losses = np.log(sums) + (top - (linear * observed).sum(axis=1))
-        k, weighted = len(observed), chances * loaded[:, None]
+        k, weighted = len(observed), chances * weights[:, None]
         curvatures = (weighted[:, [j]] * (np.eye(k - j, 1) - chances[:, j:]) for j in range(k))
-        slopes = loaded[:, None] * (chances - observed)
-        return RowParts(np.vecdot(loaded, losses), slopes, curvatures, np.zeros((len(own), 0, 0)))
+        slopes = weights[:, None] * (chances - observed)
+        return RowParts(np.vecdot(weights, losses), slopes, curvatures, np.zeros((len(own), 0, 0)))
 
     def null_fit(self, design: Design, y: Array) -> tuple[Array, Array]:
         shares = self.level_shares(design, y)

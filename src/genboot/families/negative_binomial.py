@@ -41,7 +41,9 @@ class NegativeBinomial(VectorFamily):
     def total(self, linear: Any, own: Any, y: Any, loaded: Any) -> Any:
         return (loaded * _differentiable_losses()(linear[:, 0], own, y)).sum(axis=-1)
 
-    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
+    def row_parts(
+        self, linear: Array, own: Array, y: Array, weights: Array, loaded: Any
+    ) -> RowParts:
         linear, step = linear[:, 0], 1e-7 * (np.abs(own) + 1 / (1 + y.max()))
         slopes = np.stack(_slopes(linear, own, y), axis=1)
         # A difference in α keeps seven digits where trigamma functions would cancel to none.
@@ -49,10 +51,10 @@ class NegativeBinomial(VectorFamily):
             (np.stack(_slopes(linear, own + step, y), 1) - slopes).swapaxes(0, 1)
         ) / step
         return RowParts(
-            np.vecdot(loaded, _losses(linear, own, y)),
-            slopes * loaded[:, None],
-            [np.stack([_linear_curvature(linear, own, y), across], axis=1) * loaded[:, None]],
-            np.vecdot(loaded, last)[:, None, None],
+            np.vecdot(weights, _losses(linear, own, y)),
+            slopes * weights[:, None],
+            [np.stack([_linear_curvature(linear, own, y), across], axis=1) * weights[:, None]],
+            np.vecdot(weights, last)[:, None, None],
         )
 
     def deviances(self, linear: Array, own: Array, y: Array) -> Array:

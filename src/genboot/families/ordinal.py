@@ -73,8 +73,10 @@ class Ordinal(LevelFamily):
         levels = totals * barriers + ties * xp.diff(own, axis=1) ** 2 / 2
         return (weights * rows).sum(axis=1) + levels.sum(axis=1)
 
-    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
-        (weights, totals, averaging, ties), indicators = loaded, self.indicators(y)
+    def row_parts(
+        self, linear: Array, own: Array, y: Array, weights: Array, loaded: Any
+    ) -> RowParts:
+        (_, totals, averaging, ties), indicators = loaded, self.indicators(y)
         cuts, tops, bottoms = (averaging @ own[..., None])[..., 0], indicators[:-1], indicators[1:]
         above = logistic(linear[:, 0] - cuts @ tops) * (y < self.n_levels - 1)
         below = logistic(cuts @ bottoms - linear[:, 0]) * (y > 0)
@@ -93,7 +95,7 @@ class Ordinal(LevelFamily):
         hessian = at_cut.sum(axis=2)[:, None] * np.eye(len(tops))
         hessian += (to_gaps.T * gap_curvatures[:, None]) @ to_gaps
         return RowParts(
-            self.total(linear, own, y, loaded),
+            self.total(linear, own, y, (weights, *loaded[1:])),
             slopes * weights[:, None],
             [np.hstack([upper + lower, -averaging @ at_cut])],
             averaging @ hessian @ averaging + (to_gaps.T * ties[:, None]) @ to_gaps,

@@ -68,8 +68,10 @@ class VectorFamily(Family):
         """(B,) the weighted losses."""
         raise NotImplementedError
 
-    def row_parts(self, linear: Array, own: Array, y: Array, loaded: Any) -> RowParts:
-        """`total` with its derivatives, in NumPy."""
+    def row_parts(
+        self, linear: Array, own: Array, y: Array, weights: Array, loaded: Any
+    ) -> RowParts:
+        """`total` with its derivatives, in NumPy. `loaded` may be that of more rows than these."""
         raise NotImplementedError
 
     def null_fit(self, design: Design, y: Array) -> tuple[Array, Array]:

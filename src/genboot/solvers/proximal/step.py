@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
-from genboot.xla import compiled, in_blocks
+from genboot.xla import compiled, in_blocks, jax, jnp
 
 _TOLERANCE = 1e-9  # in standard errors
 _MAX_ITERATIONS = 300

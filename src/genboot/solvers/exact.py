@@ -90,6 +90,11 @@ class ExactSolver(ABC):
     def fit_cost(self, n_points: int) -> float:
         """The cost of one weight vector, at so many points of a grid."""
 
+    @property
+    def overhead(self) -> float:
+        """What a replicate of small data costs beyond `fit_cost`, unless a kernel solves it."""
+        return 4e-5
+
     def cost(self, plan: Plan) -> float:
         """The cost of a whole plan."""
         return plan.n_fits * self.fit_cost(len(plan.grid))

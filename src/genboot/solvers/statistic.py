@@ -22,6 +22,7 @@ class StatisticSolver(ExactSolver):
     """For a model whose source has an `Estimator`."""
 
     least_training_cost = np.inf
+    overhead = 0.0
 
     @staticmethod
     def supports(model: Model) -> bool:

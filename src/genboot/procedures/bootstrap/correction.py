@@ -37,7 +37,8 @@ def n_nested(runner: Runner, quantity: Quantity, n_resamples: int) -> int:
         return 0
     width = len(quantity.estimate)
     cost = runner.fit_cost + 1e-8 * width + quantity.weighted * 2e-9 * n * (width + 10)
-    return count if N_NESTED * N_INNER * cost <= _MOST_COST else 0
+    most = _MOST_COST / (N_NESTED * N_INNER)
+    return count if cost <= most and cost + runner.exact.overhead <= most else 0
 
 
 def widening(

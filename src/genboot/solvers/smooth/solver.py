@@ -14,6 +14,7 @@ from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.one_unit import decided_directions
+from genboot.solvers.smooth import glm_kernel
 from genboot.solvers.smooth.closed_forms import code_of
 from genboot.solvers.smooth.derivatives import Derivatives
 from genboot.solvers.smooth.full_fit import FullFit, Separation, derivatives_of, full_fit_of
@@ -151,6 +152,11 @@ class SmoothSolver(ExactSolver):
     def fit_cost(self, n_points: int) -> float:
         iterations = 3 + 40 * np.sqrt(len(self.model.terms) / self.model.units.count)
         return float(n_points * iterations * self.gradient_cost)
+
+    @cached_property
+    def overhead(self) -> float:
+        compiled = glm_kernel.supports(Objective.of(self.model, Point(0.0, self.eta)))
+        return 0.0 if compiled else super().overhead
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
         if self.design is not None:

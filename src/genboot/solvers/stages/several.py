@@ -62,6 +62,10 @@ class SeveralSolver(ExactSolver):
     def fit_cost(self, n_points: int) -> float:
         return sum(part.exact.fit_cost(1) for part in self.parts.values())
 
+    @property
+    def overhead(self) -> float:
+        return sum(part.exact.overhead for part in self.parts.values())
+
     @cached_property
     def one_unit_directions(self) -> Array:
         return block_diag(*(part.exact.one_unit_directions for part in self.parts.values()))

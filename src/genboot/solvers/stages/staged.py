@@ -83,6 +83,10 @@ class StagedSolver(ExactSolver):
             last = 30 * last + 5e-3 * (not OffsetSolver.is_batched(self.last))
         return firsts + last + 1e-8 * len(self.places) + 3e-5 * calls
 
+    @property
+    def overhead(self) -> float:
+        return self.last.overhead + sum(part.exact.overhead for part in self.firsts.values())
+
     @cached_property
     def one_unit_directions(self) -> Array:
         return exact_solver(self.stages.union.resampled(self.stages.last)).one_unit_directions

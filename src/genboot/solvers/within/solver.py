@@ -47,6 +47,7 @@ class WithinSolver(ExactSolver):
     """The design alone does not show what these models identify, so that is asked of refits."""
 
     least_training_cost = inf  # no generator serves them
+    overhead = 0.0
 
     @property
     @abstractmethod

@@ -45,8 +45,12 @@ nav:
       - tutorial.md
       - coming-from.md
   - Procedures:
+      - choosing.md
       - bootstrap.md
       - intervals.md
+      - tests.md
+      - surveys.md
+      - stages.md
       - predictions.md
       - failures.md
       - quantiles.md

@@ -14,8 +14,8 @@ import genboot as gb
 
 
 def draw_microseconds(model, method):
-    gb.bootstrap(model, 2000, method=method, rng=0)
-    return 1e6 * timed(lambda: gb.bootstrap(model, 100_000, method=method, rng=0))[0] / 100_000
+    gb.bootstrap(model, 2000, 0, method=method, rng=0)
+    return 1e6 * timed(lambda: gb.bootstrap(model, 100_000, 0, method=method, rng=0))[0] / 100_000
 
 
 def main():

@@ -54,7 +54,7 @@ def default_call():
         def make(X=X, y=y, family=family):
             return gb.Model.from_arrays(X, y, family)
 
-        seconds, (_, result, _) = median_time(lambda make=make: whole_call(make), 3)
+        seconds, (_, result, _) = median_time(lambda make=make: whole_call(make, "auto"), 3)
         accuracy = f"{draw_error(result, make)}; {result.summary().facts['Correction']}"
         peer = plain_loop(X, y * 1.0, family)
         rows.append(
@@ -136,7 +136,7 @@ def stages():
         ("Inverse probability weights, 1,000 × 8", weighted, weighted_loop, None),
         ("Mediation, 1,000 × 10", mediation, mediation_loop, indirect),
     ):
-        seconds, _ = median_time(lambda m=make, s=statistic: whole_call(m, n_inner=0, statistic=s))
+        seconds, _ = median_time(lambda m=make, s=statistic: whole_call(m, statistic=s))
         accuracy = draw_error(gb.bootstrap(make(), 500, 0), make)
         peer = "NumPy loop", loop_seconds(loop, 9999, 1)
         rows.append(Row(f"{job}, 9,999 draws", "repeat", seconds, *peer, 10, "exact", accuracy))

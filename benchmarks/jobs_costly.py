@@ -33,7 +33,7 @@ def mixed_model(n_groups):
 
 
 def with_limits(make, *arguments):
-    result = gb.bootstrap(make(), *arguments, rng=0)
+    result = gb.bootstrap(make(), *(arguments or (9999, 0)), rng=0)
     result.conf_int()
     return result
 
@@ -60,9 +60,9 @@ def double(job, make, target, n_groups=None):
     """The exact solver's time is scaled up from 1,000 × 30, after it has compiled."""
     seconds, result = timed(lambda: with_limits(make, 1000, 1000))
     model = make()
-    outer = timed(lambda: gb.bootstrap(model, 1000, method="exact", rng=0))[0]
+    outer = timed(lambda: gb.bootstrap(model, 1000, 0, method="exact", rng=0))[0]
     both = timed(lambda: gb.bootstrap(model, 30, 1000, method="exact", rng=0))[0]
-    setting_up = timed(lambda: gb.bootstrap(model, 30, method="exact", rng=0))[0]
+    setting_up = timed(lambda: gb.bootstrap(model, 30, 0, method="exact", rng=0))[0]
     exact = outer + (both - setting_up) * 1000 / 30
     accuracy = "exact"
     if result.generator:

@@ -78,11 +78,11 @@ def fastest_peer(X, y, result):
     return f"{name} ({other} takes {slower / seconds:.1f} times as long)", seconds
 
 
-def whole_call(make_model, **options):
-    """Time everything from the arrays to the intervals."""
+def whole_call(make_model, n_inner=0, **options):
+    """Time everything from the arrays to the intervals, with as many refits as the peer's."""
 
     def call():
-        result = gb.bootstrap(make_model(), rng=0, **options)
+        result = gb.bootstrap(make_model(), n_inner=n_inner, rng=0, **options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", gb.GenbootWarning)
             result.conf_int()

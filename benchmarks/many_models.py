@@ -14,7 +14,7 @@ import genboot as gb
 
 def seconds_for(X, y):
     start = time.perf_counter()
-    gb.bootstrap(gb.Model.from_arrays(X, y, "binomial"), 199, rng=0)
+    gb.bootstrap(gb.Model.from_arrays(X, y, "binomial"), 199, 0, rng=0)
     return time.perf_counter() - start
 
 

@@ -52,6 +52,7 @@ nav:
       - surveys.md
       - stages.md
       - predictions.md
+      - marginal-effects.md
       - failures.md
       - quantiles.md
       - cross-validation.md
@@ -59,6 +60,7 @@ nav:
       - stability.md
   - Models and solvers:
       - models.md
+      - families.md
       - random-intercepts.md
       - penalties.md
       - splines.md

@@ -23,8 +23,8 @@ PEERS = {
         "MASS::glm.nb",
         50,
         """suppressMessages(library(MASS)); p <- length(start)
-        refit <- function(X, y, w)
-          glm.nb(y ~ X, weights = w, start = start[-p], init.theta = 1 / start[p], model = FALSE)""",
+        refit <- function(X, y, w) glm.nb(
+          y ~ X, weights = w, start = start[-p], init.theta = 1 / start[p], model = FALSE)""",
     ),
     "multinomial": (
         "nnet::multinom",
@@ -36,7 +36,8 @@ PEERS = {
         "rms::lrm.fit",
         25,
         """suppressMessages(library(rms)); initial <- coef(lrm.fit(X, y))
-        refit <- function(X, y, w) lrm.fit(X, y, weights = w, initial = initial, compstats = FALSE)""",
+        refit <- function(X, y, w)
+          lrm.fit(X, y, weights = w, initial = initial, compstats = FALSE)""",
     ),
 }
 

@@ -83,9 +83,13 @@ def test_closed_forms_are_the_derivatives_of_the_loss(family):
     weights = WEIGHTS * np.array([LEVELS >= 0, LEVELS != 0, LEVELS != 2, LEVELS % 3 == 0])
     delta = np.random.default_rng(1).normal(size=(4, len(model.terms)))
     delta[0, -1] = -20 * (family == "negbin") * np.sign(ours.objective.basis[-1, -1])
-    expected = Derivatives(ours.objective).evaluate(delta, weights)
-    for found, wanted in zip(ours.evaluate(delta, weights), expected, strict=True):
-        assert_allclose(found, wanted, rtol=1e-5, atol=1e-5)
+    values, gradients, hessians = ours.evaluate(delta, weights)
+    expected = Derivatives(ours.objective).values_and_gradients(delta, weights)
+    assert_allclose(np.c_[values, gradients], np.column_stack(expected), atol=1e-9)
+    for axis in np.eye(len(model.terms)):
+        ahead, behind = (ours.evaluate(delta + h * axis, weights)[1] for h in (1e-5, -1e-5))
+        assert_allclose(hessians @ axis, (ahead - behind) / 2e-5, atol=1e-5)
+        assert_allclose(ours.within(axis[:, None])(delta, weights).ravel(), hessians @ axis @ axis)
 
 
 @pytest.mark.parametrize("scale", [1, 10**6])
@@ -114,10 +118,22 @@ def test_no_overdispersion_is_an_estimate_of_zero():
     assert_allclose(boot.draws[first, :-1], poisson.params, atol=1e-4)
 
 
+@pytest.mark.parametrize("family", ["negbin", "ordinal", "multinomial"])
+def test_quick_draws_are_exact_with_rare_levels_and_distant_columns(family):
+    rare = np.where((LEVELS == 2) & (np.cumsum(LEVELS == 2) > 3), 1, LEVELS)
+    columns = np.column_stack([X[:, 0] + 2000, np.arange(N) < 12])
+    model = gb.Model.from_arrays(columns, COUNTS if family == "negbin" else rare, family)
+    with quietly():
+        boot = gb.bootstrap(model, 100, n_inner=0, weights="multinomial", rng=0)
+        exact = gb.solve(model, boot.weights(range(100)))
+        errors = np.ma.masked_invalid(exact).std(axis=0).filled(1)
+    assert_allclose(boot.draws / errors, exact / errors, rtol=0, atol=1e-3)
+
+
 def test_an_ordinal_replicate_that_loses_a_level_is_the_fit_without_it():
     model = gb.Model.from_arrays(X, LEVELS, "ordinal")
     for level, limit in [(0, -np.inf), (2, None), (3, np.inf)]:
-        kept = LEVELS != level
+        kept = level != LEVELS
         smaller = gb.solve(gb.Model.from_arrays(X[kept], LEVELS[kept], "ordinal"))
         expected = np.insert(smaller, min(2 + level, 4), smaller[3] if limit is None else limit)
         with quietly():

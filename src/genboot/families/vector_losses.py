@@ -37,6 +37,8 @@ class VectorLosses:
         design, k, m = model.column_design, family.n_predictors, len(family.own_terms)
         matrix, width = design.matrix, design.matrix.shape[1]
         basis = np.eye(k * width + m)
+        if not family.has_intercept:  # its own terms take up the means, which would cost digits
+            matrix, basis[width:, :width] = matrix - design.mean, -design.mean
         if width:
             factor = triangular_factor(matrix, design.shares)
             sizes = np.linalg.norm(factor, axis=0)

@@ -20,8 +20,8 @@ _ENTRIES = 2**17
 class VectorScorer:
     """Scores each held-out row by its own predictions.
 
-    For a response with levels, "brier" or "mse" is the squared error, summed over the levels, and a function
-    gets each row's level, counted from 0, and the probabilities (rows, levels).
+    For a response with levels, "brier" or "mse" is the squared error, summed over the levels. A
+    function gets each row's level, counted from 0, and the probabilities (rows, levels).
     """
 
     family: Any

@@ -81,7 +81,7 @@ class NormSteps:
     def _newton(self, H: Array, g: Array, z: Array, limits: Array) -> tuple[Array, Array]:
         """Move z and its gradient g in place, by a step in the groups that are not zero.
 
-        Returns the step's squared length, NaN where H is not definite, and whether a group became 0.
+        Returns its squared length, NaN where H is not definite, and whether a group became 0.
         """
         codes, norms = self.codes, self._norms(z)
         present = ((norms > 0) | (limits == 0))[:, codes]

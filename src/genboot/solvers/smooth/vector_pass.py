@@ -19,7 +19,7 @@ _CODES: dict[Any, int] = {
     Ordinal.total: _ORDINAL,
     NegativeBinomial.total: _NEGBIN,
 }
-_CHUNK = 1024  # rows that are summed in float32
+_MOST_TOTALS = 128  # of the response's values
 
 
 class VectorTerms(NamedTuple):
@@ -49,7 +49,7 @@ class VectorTerms(NamedTuple):
         own, basis = (np.array(part, np.float32, order="C") for part in (losses.own, losses.basis))
         moves, sums = (aligned_empty((k, WIDTH), np.float32) for k in (size, size + len(values)))
         family = _CODES[type(losses.family).total]
-        totals = np.empty((size + min(len(values), _CHUNK), WIDTH))
+        totals = np.empty((size + min(len(values), _MOST_TOTALS), WIDTH))
         return cls(family, codes.astype(np.uint32), values, own, basis, moves, sums, totals)
 
 
@@ -70,9 +70,11 @@ def vector_pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
     alpha = where(moves[size - 1] > 0, moves[size - 1], 0)
     below = moves[size - 1] - alpha
 
+    # Sorted rows have large partial sums, so only this many are added in float32.
+    chunk = 128 if count > 2**14 else 1024
     for i in range(count):
         row, weight, top = places[i], loaded[i], zero
-        level = np.int64(codes[row])
+        level: Any = np.int64(codes[row])
         sum_[size + level] += weight
         for m in range(k):
             at = filled(linear[row, m])
@@ -105,10 +107,10 @@ def vector_pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
             slope = weight * slopes[m]
             for j in range(width):
                 sum_[m * width + j] += design[row, j] * slope
-        if count > _CHUNK and ((i + 1) % _CHUNK == 0 or i + 1 == count):
+        if count > chunk and ((i + 1) & (chunk - 1) == 0 or i + 1 == count):
             for j in range(len(totals)):
                 for lane in range(WIDTH):
-                    totals[j, lane] = partial[j, lane] + (totals[j, lane] if i >= _CHUNK else 0)
+                    totals[j, lane] = partial[j, lane] + (totals[j, lane] if i >= chunk else 0)
                     partial[j, lane] = totals[j, lane] if i + 1 == count else 0
 
     # What depends on the response and the family's own terms alone.

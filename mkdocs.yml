@@ -55,6 +55,8 @@ nav:
       - stability.md
   - Models and solvers:
       - models.md
+      - statistics.md
+      - survival.md
       - random-intercepts.md
       - penalties.md
       - splines.md

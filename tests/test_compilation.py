@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 from collections import OrderedDict
 from contextlib import contextmanager
 
@@ -11,6 +13,7 @@ from simulated import assert_draws_exact, model_of, quietly, regression
 
 import genboot as gb
 from genboot import xla
+from genboot.families import Binomial
 
 
 @contextmanager
@@ -34,8 +37,16 @@ def nothing_kept(monkeypatch):
     monkeypatch.setattr(xla, "_kept", OrderedDict())
 
 
+class OwnLogit(Binomial, register=False):
+    """Its loss is not one that has a closed form, so JAX differentiates it."""
+
+    def loss(self, linear, y, eta):
+        return super().loss(linear, y, eta)
+
+
 def double_bootstrap(n):
-    gb.bootstrap(model_of("binomial", n), 4, 64, rng=0, method="exact")
+    model = gb.Model.from_arrays(*regression("binomial", n), OwnLogit())
+    gb.bootstrap(model, 4, 64, rng=0, method="exact")
 
 
 def ridge(n):
@@ -47,7 +58,7 @@ def cox_with_ties_and_strata(n):
     X, outcome = regression("cox", n, 1)
     columns = {"time": np.ceil(4 * outcome[:, 0]), "event": outcome[:, 1], "x": X[:, 0]}
     data = pd.DataFrame(columns | {"site": np.arange(n) % 3})
-    model = gb.Model("time + event ~ x", data, gb.Cox(strata="site"))
+    model = gb.Model("time + event ~ x", data, gb.Cox(strata="site"), penalty="ridge", lam=0.1)
     assert_draws_exact(gb.bootstrap(model, 20, rng=0), model, count=20)
 
 
@@ -82,6 +93,29 @@ def test_models_of_about_as_many_rows_share_their_code(job, nothing_kept):
                 job(n)
     assert first
     assert not later
+
+
+SMALL_JOBS = """
+import sys, numpy as np, genboot as gb
+from genboot.cli import main
+rng = np.random.default_rng(0)
+data = {"x": rng.normal(size=200), "y": rng.poisson(2, 200), "e": rng.integers(2, size=200)}
+models = [gb.Model("e ~ x", data, family) for family in ("binomial", "probit", "cloglog")]
+models += [gb.Model("y ~ x", data, family) for family in ("gaussian", "poisson", "tweedie", "huber")]
+models += [gb.Model("Surv(y, e) ~ x", data, "cox"), gb.Model.from_statistic("mean", data)]
+for model in models:
+    str(gb.bootstrap(model, 999, n_inner=0, rng=0).summary())
+sys.argv[1:] = "bootstrap", str(gb.datasets.path("anes96")), "vote ~ age", "--family", "binomial"
+try:
+    main()
+finally:
+    assert not {"jax", "matplotlib", "scipy.stats", "scipy.optimize"} & set(sys.modules)
+"""
+
+
+def test_small_jobs_import_only_what_they_need():
+    done = subprocess.run([sys.executable, "-c", SMALL_JOBS], capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
 
 
 def test_sizes_are_few_and_waste_little():

@@ -25,6 +25,12 @@ def badly_scaled(kind, n, p):
     if kind == "cox":
         times = np.ceil(10 * rng.exponential(np.exp(-linear)))
         return gb.Model.from_arrays(X, np.column_stack([times, events]), "cox")
+    if kind == "late":
+        times = np.ceil(10 * rng.exponential(np.exp(-linear)))
+        response = np.column_stack([np.floor(times * rng.random(n)), times, events])
+        return gb.Model.from_arrays(X, response, gb.Cox("breslow", np.arange(n) % 3))
+    if kind in ("probit", "cloglog", "tweedie"):
+        return gb.Model.from_arrays(X, events * 1.0, kind)
     if kind == "huber":
         return gb.Model.from_arrays(X, 1e4 + linear + rng.standard_t(3, n), "huber")
     if kind == "design":
@@ -54,7 +60,9 @@ def assert_agree(found, expected, tolerance):
     ("kind", "n", "p", "count"),
     [
         *[(kind, 400, 10, 800) for kind in ("plain", "custom", "cox", "huber", "design", "rare")],
-        ("ridge", 400, 10, 200),
+        *[(kind, 400, 10, 200) for kind in ("ridge", "late", "probit", "cloglog", "tweedie")],
+        ("cox", 4096, 3, 64),
+        ("cox", 4100, 3, 64),
         ("plain", 2000, 4, 200),
         ("plain", 30_000, 3, 64),
     ],
@@ -68,8 +76,9 @@ def test_inner_replicates_reach_their_tolerance(kind, n, p, count):
         assert_agree(found, exact.solve(weights, grid), INNER_TOLERANCE)
 
 
-def test_the_slowest_replicates_of_every_block_are_finished():
-    exact, sampler, grid, solver = solver_for(badly_scaled("plain", 400, 25), OUTER_TOLERANCE)
+@pytest.mark.parametrize(("kind", "p"), [("plain", 25), ("custom", 10), ("cox", 10), ("late", 10)])
+def test_the_slowest_replicates_of_every_block_are_finished(kind, p):
+    exact, sampler, grid, solver = solver_for(badly_scaled(kind, 400, p), OUTER_TOLERANCE)
     weights = sampler.outer(range(1100))
     assert_agree(solver.solve(weights, grid), exact.solve(weights, grid), OUTER_TOLERANCE)
 
@@ -89,9 +98,9 @@ def complementary_log_log(theta, row):
     return jnp.where(row["y"] > 0, -jnp.log(-jnp.expm1(-rate)), rate)
 
 
-@pytest.mark.parametrize("custom", [False, True])
+@pytest.mark.parametrize("family", ["binomial", "probit", "cloglog", "custom"])
 @pytest.mark.parametrize(("n", "size"), [(200, 6), (200, 60), (600, 150)])
-def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n, size):
+def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(family, n, size):
     """A level's one non-event is an outlier, so a standard error is many units of log odds."""
     for seed in range(18):
         rng = np.random.default_rng(seed)
@@ -99,9 +108,10 @@ def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n
         y = 1.0 * (rng.normal(size=n) < [0.5, 1.5, 3][seed % 3] * x)
         y[:size] = np.arange(size) > 0
         X = np.column_stack([np.ones(n), np.arange(n) < size, x])
-        model = gb.Model.from_arrays(X[:, 1:], y, "binomial")
-        if custom:
+        if family == "custom":
             model = gb.Model.from_loss(complementary_log_log, {"x": X, "y": y}, np.zeros(3))
+        else:
+            model = gb.Model.from_arrays(X[:, 1:], y, family)
         with pytest.warns(gb.GenbootWarning):
             result = gb.bootstrap(model, 100, weights="multinomial", rng=0)
         lacks_non_events = result.weights(range(100))[:, 0] == 0
@@ -111,6 +121,6 @@ def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(custom, n
 def test_replicates_that_run_out_of_sweeps_go_to_newton(monkeypatch):
     """The limit is compiled in, so no other test may use this shape."""
     monkeypatch.setattr("genboot.solvers.smooth.lbfgs.MAX_ITERATIONS", 2)
-    exact, sampler, grid, solver = solver_for(badly_scaled("plain", 397, 7), OUTER_TOLERANCE)
+    exact, sampler, grid, solver = solver_for(badly_scaled("custom", 397, 7), OUTER_TOLERANCE)
     weights = sampler.outer(range(1100))
     assert_agree(solver.solve(weights, grid), exact.solve(weights, grid), OUTER_TOLERANCE)

@@ -201,6 +201,14 @@ def test_a_double_bootstrap_is_saved_and_has_no_default_null(data, tmp_path):
         gb.load(tmp_path / "saved", from_statistic(np.median, data.x))
 
 
+def test_a_function_that_loops_over_its_axis_is_too_costly_to_nest(data):
+    def looping(x, axis):
+        return np.apply_along_axis(lambda row: row.std() / row.mean(), axis, x)
+
+    kinds = [gb.bootstrap(from_statistic(f, data.x[:12]), 400, rng=1) for f in (np.std, looping)]
+    assert [result.default_kind for result in kinds] == ["calibrated", "widened"]
+
+
 def test_large_data_get_balanced_subgroups():
     rng = np.random.default_rng(0)
     user = np.arange(140_000) // 2

@@ -154,6 +154,18 @@ def test_kaplan_meier_influence_is_the_derivative_in_each_weight(data):
     np.testing.assert_allclose(exact_solver(model).fit(Point(0, 0)).influence(), slopes, atol=1e-8)
 
 
+def test_a_band_is_finite_where_a_replicate_can_lack_the_first_event():
+    frame = {"t": np.arange(1, 21), "e": np.ones(20)}
+    curve = gb.bootstrap(gb.kaplan_meier("Surv(t, e) ~ 1", frame, [1, 10]), 400, rng=1)
+    assert curve.default_kind == "calibrated"
+    assert 0.1 < curve.band().lower.iloc[1] < curve.conf_int().lower.iloc[1]
+
+
+def test_a_summary_counts_the_baselines(data):
+    summary = boot(gb.Model(f"{START_STOP} + strata(site)", data, "cox"), 400).summary()
+    assert summary.facts["Baseline hazards"] == "2 strata"
+
+
 def test_a_time_past_follow_up_is_a_warning(data):
     with pytest.warns(gb.GenbootWarning, match="Use times up to 10"):
         gb.kaplan_meier("Surv(pmin(stop, 10), event * (stop < 10)) ~ 1", data, [11])

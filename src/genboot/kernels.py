@@ -21,9 +21,10 @@ from genboot import __version__
 
 def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`njit` with these options, a cache, and the GIL released."""
+    options.setdefault("no_cfunc_wrapper", True)
 
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher: Any = njit(**{"nogil": True, "no_cfunc_wrapper": True} | options)(function)
+        dispatcher: Any = njit(nogil=True, **options)(function)
         with suppress(RuntimeError, OSError):  # Numba found no folder that it can write to
             dispatcher._cache = _Cache(function)
         with suppress(AttributeError):  # NUMBA_DISABLE_JIT leaves a plain function

@@ -107,7 +107,8 @@ def _define(function: Any, count: int, generate: Callable[..., Any]) -> None:
 
     # Numba reads the typer's own signature.
     typers = {1: lambda a: typer(a), 2: lambda a, b: typer(a, b), 3: lambda a, b, c: typer(a, b, c)}
-    type_callable(function)(lambda _: typers[count])
+    register: Any = type_callable(function)
+    register(lambda _: typers[count])
     for choice in range(1, 2**count):
         kinds = [_Lanes if choice >> k & 1 else types.Number for k in range(count)]
         lower_builtin(function, *kinds)(lambda *call: generate(call[1], *_operands(*call)))

@@ -33,6 +33,7 @@ class RiskTree(NamedTuple):
         """Row i belongs to the sets from `first[i]` up to `end[i]`, whose strata are in order."""
         count, inside = len(strata), first < end
         bounds = np.diff(strata, prepend=-1, append=-1) != 0
+        cover: list[Array]
         if bounds[end[inside]].all():
             cover = [((first + 1) * inside).astype(np.uint32)]
             parents = np.append(0, np.arange(count) * ~bounds[:-1])
@@ -44,7 +45,7 @@ class RiskTree(NamedTuple):
             )
             while (inside := low < high).any():
                 cover += [low * (low & inside), (high - 1) * (high & inside)]
-                low, high = (low + 1) >> 1, high >> 1
+                low, high = (low + np.uint32(1)) >> np.uint32(1), high >> np.uint32(1)
             parents = np.arange(2 * count) >> 1
         table = np.column_stack(cover)
         starts = np.append(0, np.count_nonzero(table, axis=1).cumsum())

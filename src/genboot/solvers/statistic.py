@@ -121,7 +121,7 @@ class _Evaluator:
         """As `solve`, for weights (B, U)."""
         values = self.evaluate(np.require(weights, None, ["C", "W"]))
         solutions = Solutions.solved(values[:, None])
-        if (failed := ~np.isfinite(values).all(axis=1)).any():
+        if (failed := np.asarray(~np.isfinite(values).all(axis=1))).any():
             solutions = solutions.replaced(failed, self._failures(values[failed]))
         return Solutions.side_by_side([solutions] * len(grid))
 

@@ -175,7 +175,7 @@ class ProductLimit(Estimator):
     """One curve at some times and, given a horizon, the area under it."""
 
     def __init__(self, response: Array, weights: Array, times: Array, horizon: float | None):
-        self.sets, self.weights = RiskSets.of(response), weights
+        self.sets, self.weights, self.horizon = RiskSets.of(response), weights, horizon
         self.places, self.widths = self.sets.passed(times), None
         # Before the first event, no resample's curve has fallen.
         low, high = (self.places == 0) * 1.0, np.ones(len(times))
@@ -195,9 +195,7 @@ class ProductLimit(Estimator):
             own = block.take(labels, 1) * self.weights
             steps = self._steps(self.sets.hazards(own, own))
             steps[~own.any(axis=1)] = np.nan
-            areas = (
-                [] if self.widths is None else [(steps @ self.widths).clip(max=self.bounds[1][-1])]
-            )
+            areas = [] if self.widths is None else [(steps @ self.widths).clip(max=self.horizon)]
             parts.append(np.column_stack([steps[:, self.places], *areas]))
         return np.vstack(parts)
 

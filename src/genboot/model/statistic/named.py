@@ -207,7 +207,7 @@ class AreaUnderCurve(Named):
 
     def on(self, labels: Array, count: int) -> Evaluate:
         rows = (values[self._order] for values in (*self.columns, self.weights, labels))
-        return partial(_auc_of, *rows, np.arange(len(labels)))
+        return partial(_auc_of, np.arange(len(labels)), *rows)
 
     def influence(self) -> Array:
         """From each row's placement among the other class (DeLong and others 1988)."""
@@ -221,7 +221,7 @@ class AreaUnderCurve(Named):
 
 
 def _auc_of(
-    outcome: Array, score: Array, own: Array, labels: Array, order: Array, weights: Array
+    order: Array, outcome: Array, score: Array, own: Array, labels: Array, weights: Array
 ) -> Array:
     blocks = np.array_split(weights, min(len(weights), 1 + len(weights) * len(own) // _ENTRIES))
     return np.concatenate(

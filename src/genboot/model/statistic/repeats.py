@@ -68,7 +68,7 @@ def _refill(weights: Array, copies: Array, size: int, point: float) -> None:
     """Round down, and share out what is missing by systematic sampling (Madow 1949)."""
     missing = size
     for u in range(len(weights)):
-        missing -= np.int64(weights[u] * copies[u] * (1 + _ROUNDING))
+        missing -= int(weights[u] * copies[u] * (1 + _ROUNDING))
     fresh, reached = missing / size, 0.0
     for u in range(len(weights)):
         total = weights[u] * copies[u]

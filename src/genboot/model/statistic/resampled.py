@@ -248,4 +248,4 @@ class Resampled(Estimator):
 
     def decided(self, units: Units) -> Array:
         lost = np.isnan(self._jackknife).any(axis=0)
-        return (np.flatnonzero(lost)[:, None] == np.arange(len(lost))) * 1.0
+        return (np.flatnonzero(lost)[:, None] == np.arange(len(self.terms))) * 1.0

@@ -174,7 +174,8 @@ class NamedSource(StatisticSource):
             groups = [np.flatnonzero(codes == code) for code in range(len(levels))]
         whole = len(model.rows) == len(self.complete)
         kept = {name: x if whole else x[model.rows] for name, x in self.values.items()}
-        sizes, parts = (model.weights > 0) * 1.0, []
+        parts: list[Part] = []
+        sizes = (model.weights > 0) * 1.0
         if (frequencies := model.option("frequencies")) is not None:
             sizes *= read_extra(self, "frequencies", frequencies).to_numpy()[model.rows]
         for rows in groups:

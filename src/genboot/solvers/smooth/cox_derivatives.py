@@ -102,7 +102,7 @@ class CoxDerivatives(Derivatives):
         """
         sets, count, p = self.losses.sets, len(weights), design.shape[1]
         n_events, n_nodes = len(sets.events), len(sets.tree.parents)
-        shapes = count, weights.shape, (count, n_events), (count, n_events, p)
+        shapes = (count,), weights.shape, (count, n_events), (count, n_events, p)
         losses, exposure, shares, means = map(np.zeros, shapes)
         given = design, weights, linear, np.ones(n_events) if factors is None else factors
         _fill_parts(

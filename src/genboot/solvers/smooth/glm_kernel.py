@@ -33,7 +33,7 @@ def steepness(objective: Objective) -> float | None:
 
 
 def by_newton(
-    objective: Objective, weights: Array, tolerance: Array, starts: Array | None = None
+    objective: Objective, weights: Array, tolerance: Array | float, starts: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """As `lbfgs`, for a float32 objective. A replicate that settles has curvature all round."""
     design, p = objective.losses.design, len(objective.centre)

@@ -17,6 +17,7 @@ from genboot.lanes import WIDTH, any_of, as_lanes, exp, filled, where
 from genboot.solvers.smooth.closed_forms import code_of, slope_and_curvature
 from genboot.solvers.smooth.objective import Objective
 
+_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
 _CHUNK = 1024  # rows that are summed in float32
 _MOST_COX_ROWS = 4096  # past this, a risk set's running sum needs more than float32
 _WIDEST = 50.0  # of a Cox model's linear predictors, for `exp` in float32
@@ -90,7 +91,7 @@ def _shared(objective: Objective, size: int) -> tuple[Array, Array, Array, Array
     return design, linear, own, np.empty(n + 3, np.uint32), table, work
 
 
-@register_jitable(_nrt=False, error_model="numpy")
+@register_jitable(**_OPTIONS)
 def load(rows: Any, weights: Array, first: int) -> int:
     """Put a block's weights into `table`, for the `places` that it holds. Returns their count."""
     own, places, table = rows.own, rows.places, rows.table
@@ -118,7 +119,7 @@ def derivatives(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) ->
     raise NotImplementedError
 
 
-@overload(derivatives, jit_options={"_nrt": False, "error_model": "numpy"})
+@overload(derivatives, jit_options=_OPTIONS)
 def _pass(rows: Any, count: int, delta: Any, sums: Array, hessian: Any) -> Any:
     return {LinearRows: _linear_pass, CoxRows: _cox_pass}[rows.instance_class]
 

@@ -42,7 +42,7 @@ class PointSolver:
         self.compiled = self.dtype == np.float32 and glm_kernel.supports(fit.objective)
         self.iterate: Any = glm_kernel.by_lbfgs if self.compiled else lbfgs
         self.screen: Screen | None = None
-        self._data: Objective | Resident[Objective] = (
+        self._data: Any = (
             cast(fit.objective, self.dtype)
             if self.compiled
             else Resident(cast(fit.objective.padded(), self.dtype))
@@ -76,7 +76,7 @@ class PointSolver:
     @property
     def objective(self) -> Objective:
         """As the quick path takes it."""
-        return getattr(self._data, "tree", self._data)  # type: ignore[return-value]
+        return self._data if self.compiled else self._data.tree
 
     def solve(self, weights: Array, start: Array | None, tolerance: float) -> Solutions:
         """Solve for weights (B, n), from δ (B, p) if given, to `tolerance` standard errors."""
@@ -114,7 +114,9 @@ class PointSolver:
         # With many terms the error is spread over them all, so a looser goal is enough.
         margin = 0.1 if self.screen else 0.4 if len(self.derivatives.objective.centre) < 10 else 1.5
         goal, singles = np.array(margin * tolerance, self.dtype), np.asarray(weights, np.float32)
-        changes = [] if start is None else np.flatnonzero((start[1:] != start[:-1]).any(axis=1)) + 1
+        changes: Any = (
+            [] if start is None else np.flatnonzero((start[1:] != start[:-1]).any(axis=1)) + 1
+        )
         if start is not None and len(start) >= 64 * (len(changes) + 1):
             runs = (start[k:end] for k, end in pairwise([0, *changes, len(start)]))
             parts = map(self._lbfgs_inner, np.split(singles, changes), runs, repeat(goal))

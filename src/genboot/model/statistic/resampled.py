@@ -62,10 +62,10 @@ class Resampled(Estimator):
         if self._batched:  # it may yet loop over the resamples, as much of SciPy does
             stacks = (self._stacked(whole.repeat(count, 0)) for count in (2, 4))
             few, more = (count_calls(self.function.along_last_axis, stack) for stack in stacks)
-            calls = max(more - few, 0) / 2
+            calls = max(more - few, 0) // 2
         else:
-            calls = 32 + count_calls(self.function, *next(self._arguments(whole)), "the data")
-        calls = calls and 4 ** round(np.log(calls) / np.log(4))
+            calls = count_calls(self.function, *next(self._arguments(whole)), "the data")
+        calls = calls and 4 ** round(np.log(calls + 32) / np.log(4))  # 32 for handing it the data
         return 1e-7 + self.size * (6e-9 + 4e-9 * self.width) + calls * (3e-7 + 2e-11 * self.size)
 
     def on(self, labels: Array, count: int) -> Evaluate:

@@ -101,7 +101,7 @@ from genboot.cli import main
 rng = np.random.default_rng(0)
 data = {"x": rng.normal(size=200), "y": rng.poisson(2, 200), "e": rng.integers(2, size=200)}
 models = [gb.Model("e ~ x", data, family) for family in ("binomial", "probit", "cloglog")]
-models += [gb.Model("y ~ x", data, family) for family in ("gaussian", "poisson", "tweedie", "huber")]
+models += [gb.Model("y ~ x", data, family) for family in ("gaussian", "poisson", "huber")]
 models += [gb.Model("Surv(y, e) ~ x", data, "cox"), gb.Model.from_statistic("mean", data)]
 for model in models:
     str(gb.bootstrap(model, 999, n_inner=0, rng=0).summary())

@@ -59,6 +59,8 @@ nav:
       - stability.md
   - Models and solvers:
       - models.md
+      - statistics.md
+      - survival.md
       - random-intercepts.md
       - penalties.md
       - splines.md

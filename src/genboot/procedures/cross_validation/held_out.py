@@ -87,6 +87,11 @@ class HeldOut:
         """Whether a division's folds must all be scored in one call."""
         return self.scorer.pooled or self.known is not None
 
+    def width(self, folds: Folds) -> int:
+        """How many of these folds the solver takes through the rows in one pass."""
+        width = getattr(self.solver, "fold_width", None)
+        return width(self.grid.lam) if width and folds.whole else 1
+
     def __call__(self, weights: Array, folds: Folds, chosen: range) -> FoldErrors:
         """Score the `chosen` folds, all of one division, under replicates' weights (B, n)."""
         if self.together:
@@ -193,16 +198,20 @@ def _curve_audit(
     )
 
 
-def fold_blocks(folds: Folds, n_coefficients: int, cost: float) -> tuple[int, list[range]]:
+def fold_blocks(
+    folds: Folds, n_coefficients: int, cost: float, width: int
+) -> tuple[int, list[range]]:
     """How many replicates, and which folds, go into each block.
 
     Args:
         folds: All the folds.
         n_coefficients: In one solve, over the whole grid.
         cost: Of one solve.
+        width: From `HeldOut.width`.
     """
     room = max(_BLOCK_COEFFICIENTS // n_coefficients, min(16, 2**20 // n_coefficients))
     solves = max(1, min(room, block_size(folds.n_rows), int(_BLOCK_SECONDS / cost)))
+    solves = solves if width == 1 else width
     size = -(-folds.count // -(-folds.count // solves))
     divisions = split(range(len(folds)), folds.count)
     return max(1, solves // folds.count), [part for one in divisions for part in split(one, size)]

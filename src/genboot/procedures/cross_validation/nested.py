@@ -161,7 +161,7 @@ def nested_cross_validate(
         )
     cv, runner, held_out = validation.result(), validation.runner, validation.held_out
 
-    parts = fold_blocks(inner(0), cv.path.size, runner.fit_cost)[1]
+    parts = fold_blocks(inner(0), cv.path.size, runner.fit_cost, held_out.width(outer))[1]
     blocks = [(fold, part) for fold in range(len(outer)) for part in parts]
     scored = runner.stream(job, blocks, len(parts[0]), "Tuning in each fold")
     chosen, pending = [], []

@@ -27,11 +27,19 @@ from genboot.procedures.cross_validation.one_out import one_step_predictions
 from genboot.procedures.cross_validation.result import CrossValidationResult, chosen_position
 from genboot.procedures.cross_validation.scoring import Measure
 from genboot.procedures.runner import Runner
-from genboot.solvers import ExactSolver, Solver, exact_solver, reported_coefficients, split
+from genboot.solvers import (
+    ExactSolver,
+    Solutions,
+    Solver,
+    exact_solver,
+    reported_coefficients,
+    split,
+)
 from genboot.weights import Folds, Grid, Plan, Point, Stream, as_seed, random_stream
 
 _EXTENSIONS = 3
 _EXTENSION_SIZE = 25
+_SHARED_SPEED_UP = 8  # of a fold's path, where folds share their passes over the rows
 
 
 @one_blas_thread()
@@ -103,6 +111,7 @@ class Validation:
     folds: Folds
     errors: FoldErrors
     measure: str
+    path: Solutions | None  # the full data's, if it was solved beside the folds
 
     @classmethod
     def run(
@@ -134,8 +143,11 @@ class Validation:
             held_out = HeldOut(_solver(runner, resampled=False), job.grid, scorer)
             if runner.generator is None and (scorer.pooled or metric.by_row):
                 held_out = replace(held_out, known=one_step_predictions(exact, folds))
-            parts = _scored(runner, held_out, resampled=False)
-            return cls(runner, held_out, folds, FoldErrors.joined(part for _, part in parts), name)
+            # Folds that share their passes take one core, and about as long as one precise path.
+            beside = held_out.width(folds) > 1
+            parts: list[Any] = [part for _, part in _scored(runner, held_out, False, beside)]
+            path = parts.pop() if beside else None
+            return cls(runner, held_out, folds, FoldErrors.joined(parts), name, path)
 
         if automatic:  # the grid is the same for either solver
             validation = scored(grid, "exact")
@@ -198,7 +210,7 @@ class Validation:
                 "The folds are too small to score one by one, so their predictions are scored "
                 "together, with no standard error. That makes an AUC too low: prefer 5 or 10 folds."
             )
-        solved = exact.solve(np.ones((1, len(model.rows))), grid)
+        solved = self.path or exact.solve(np.ones((1, len(model.rows))), grid)
         path = solved.coefficients
         if solved.status.any():
             path = reported_coefficients(solved, exact.fit(grid[0]).probes)
@@ -260,9 +272,12 @@ def _solver(runner: Runner, resampled: bool) -> Solver:
 
 
 def _scored(
-    runner: Runner, held_out: HeldOut, resampled: bool
-) -> Iterator[tuple[tuple[range, range], FoldErrors]]:
-    """Yield each block, as ranges of replicates and of folds, with its errors."""
+    runner: Runner, held_out: HeldOut, resampled: bool, with_path: bool = False
+) -> Iterator[tuple[tuple[range, range], Any]]:
+    """Yield each block, as ranges of replicates and of folds, with its errors.
+
+    `with_path` adds a last block of no folds, which gives the full data's `Solutions`.
+    """
     folds, sampler, count = (
         runner.plan.folds,
         runner.plan.sampler,
@@ -270,8 +285,10 @@ def _scored(
     )
     assert folds is not None
 
-    def job(block: tuple[range, range]) -> FoldErrors:
+    def job(block: tuple[range, range]) -> FoldErrors | Solutions:
         replicates, chosen = block
+        if not chosen:
+            return held_out.solver.solve(np.ones((1, folds.n_rows)), held_out.grid)
         if not resampled:
             return held_out(np.ones((1, folds.n_rows)), folds, chosen)
         units, weights = sampler.units, sampler.outer(replicates)
@@ -285,13 +302,14 @@ def _scored(
             parts.append(held_out(units.expand(own[None]), drawn, chosen))
         return FoldErrors.stacked(parts)
 
-    size = len(held_out.grid) * len(runner.exact.model.terms)
-    together, parts = fold_blocks(folds, size, runner.fit_cost)
+    size, width = len(held_out.grid) * len(runner.exact.model.terms), held_out.width(folds)
+    together, parts = fold_blocks(folds, size, runner.fit_cost, width)
     if held_out.together:
         together, parts = 1, split(range(len(folds)), folds.count)
     blocks = [(some, part) for some in split(range(count), together) for part in parts]
-    errors = runner.stream(job, blocks, min(together, count) * len(parts[0]), "Cross-validating")
-    return zip(blocks, errors, strict=True)
+    blocks += [(range(1), range(0))] * with_path
+    n_fits = min(together, count) * len(parts[0]) / min(width, _SHARED_SPEED_UP)
+    return zip(blocks, runner.stream(job, blocks, n_fits, "Cross-validating"), strict=True)
 
 
 def _still_falling(mean: Array, se: Array) -> bool:

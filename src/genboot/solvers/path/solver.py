@@ -2,22 +2,28 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.design import Design
+from genboot.lanes import WIDTH
 from genboot.penalties import ElasticNet
 from genboot.solvers.interface import Solutions, Status
+from genboot.solvers.parallel import split
 from genboot.solvers.path.failures import lost_directions
 from genboot.solvers.path.moments import moment_paths
 from genboot.solvers.path.newton import BINOMIAL, GAUSSIAN, POISSON
 from genboot.solvers.path.rows import row_paths
 from genboot.weights import Grid
 
+if TYPE_CHECKING:
+    from genboot.solvers.path.together import FoldPaths
+
 _KERNELS = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
 _TOLERANCE = 1e-9  # KKT residual on standardised columns, over the response's standard deviation
+_FEWEST_ROWS = 500  # with fewer, float32 would save a few milliseconds
 
 
 class _Folds(NamedTuple):
@@ -50,6 +56,7 @@ class PathSolver:
         # Fresh float64 copies give the kernels one signature, whatever the caller's flags.
         self._response, self._factors = np.array(response, float), np.array(factors, float)
         self._offset = np.zeros(len(response)) + design.offset
+        self._settings = self._intercept, self._standardize, float(net.l1_ratio), self._factors
         if family.quadratic:
             self._response -= self._offset
             self._offset[:] = 0.0
@@ -95,6 +102,20 @@ class PathSolver:
         # The margin keeps rounding from letting the first term in.
         return float(np.max(np.abs(gradient[unit > 0]) / unit[unit > 0], initial=0.0) * (1 + 1e-8))
 
+    def fold_width(self, grid: Array) -> int:
+        """How many folds `solve_folds` takes together. That needs their Hessians to be alike."""
+        n, p = np.count_nonzero(self._base_weights), len(self._factors)
+        bounded = grid.all() and self._factors[int(self._intercept) :].all()
+        tall = n >= max(_FEWEST_ROWS, 8 * p) and self._response.std() > 0
+        suited = not self._family.quadratic and len(grid) >= 20 and bounded and tall
+        return WIDTH if suited and self._together.conditioned else 1
+
+    @cached_property
+    def _together(self) -> "FoldPaths":
+        from genboot.solvers.path.together import FoldPaths
+
+        return FoldPaths(self._predictors, self._response, self._family, self._net, self._factors)
+
     @cached_property
     def _columns(self) -> Array:
         return np.array(self._design.T, order="C")
@@ -133,25 +154,34 @@ class PathSolver:
         grid = np.asarray(grid, float)
         order = np.argsort(-grid, kind="stable")
         grid = grid[order]
-        folds = folds or _Folds(np.arange(n), np.zeros(2, np.int64))
+        held_out, folds = folds is not None, folds or _Folds(np.arange(n), np.zeros(2, np.int64))
         n_folds = len(folds.bounds) - 1
         coefficients: Array = np.empty((len(weights), n_folds, len(grid), p))
         converged: Array = np.empty(coefficients.shape[:3], bool)
-        l1_ratio = float(self._net.l1_ratio)
-        settings = (self._intercept, self._standardize, l1_ratio, self._factors, grid)
 
         # Cross products pay when they are small, or when a long path or many folds share them.
         limit = min(n, 600) if len(grid) * n_folds > 5 else min(n, 150)
         if self._family.quadratic and most is None and p <= max(limit, 64):
             outputs = coefficients, converged
-            moment_paths(*self._shifted, weights, *folds, *settings, _TOLERANCE, *outputs)
+            moment_paths(
+                *self._shifted, weights, *folds, *self._settings, grid, _TOLERANCE, *outputs
+            )
         else:
-            data = (self._columns, self._response, self._offset)
-            stop = (_TOLERANCE, p + 1 if most is None else int(most))
-            for b in range(len(weights)):
-                training = np.stack([folds.without(weights[b], f) for f in range(n_folds)])
-                outputs = coefficients[b], converged[b]
-                row_paths(*data, training, _KERNELS[self._family.name], *settings, *stop, *outputs)
+            paths, ends = coefficients.reshape(-1, len(grid), p), converged.reshape(-1, len(grid))
+            quick = held_out and self.fold_width(grid) > 1
+            for some in split(range(len(paths)), WIDTH if quick else n_folds):
+                training = np.stack(
+                    [folds.without(weights[i // n_folds], i % n_folds) for i in some]
+                )
+                own, first = np.s_[some.start : some.stop], 0
+                if quick and len(some) > 2:
+                    reached, ends[own] = self._together.solve(training, grid, paths[own]), True
+                    own = some.start + np.flatnonzero(reached < len(grid))
+                    training, first = training[own - some.start], reached.min()
+                if len(training):
+                    paths[own, first:], ends[own, first:] = self._by_rows(
+                        training, grid[first:], most
+                    )
 
         coefficients = coefficients.reshape(-1, len(grid), p)
         converged = converged.reshape(-1, len(grid))
@@ -166,6 +196,15 @@ class PathSolver:
             coefficients, status = coefficients[:, back], status[:, back]
         directions = [found[b, grid[k] == 0] for b, k in _partial(status, order)]
         return Solutions(coefficients, status, np.array(directions).reshape(-1, 3, p))
+
+    def _by_rows(self, weights: Array, grid: Array, most: int | None) -> tuple[Array, Array]:
+        """Each replicate's path, and whether each of its fits converged."""
+        shape = len(weights), len(grid), len(self._factors)
+        outputs = np.empty(shape), np.empty(shape[:2], bool)
+        data = self._columns, self._response, self._offset, weights, _KERNELS[self._family.name]
+        limit = shape[2] + 1 if most is None else int(most)
+        row_paths(*data, *self._settings, grid, _TOLERANCE, limit, *outputs)
+        return outputs
 
     def _diagnose(
         self, weights: Array, folds: _Folds, grid: Array, coefficients: Array, status: Array

@@ -4,7 +4,7 @@ It takes Newton's steps where the terms are few, and otherwise those of L-BFGS, 
 Coordinates are whitened, and whatever does not settle is left to `newton`.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -13,22 +13,24 @@ from genboot.arrays import Array, aligned_empty
 from genboot.kernels import cached_kernel
 from genboot.lanes import WIDTH, any_of, as_lanes, filled, where
 from genboot.solvers.smooth.closed_forms import GAUSSIAN, code_of, slope_and_curvature
-from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.secant import LEAST_CURVATURE, MAX_ITERATIONS, secant_step
+
+if TYPE_CHECKING:  # it imports JAX, which penalised paths do without
+    from genboot.solvers.smooth.objective import Objective
 
 _CHUNK = 1024  # rows that are summed in float32
 _ROUNDING = 2e-5  # in a float32 Hessian or gradient, with room to spare
 _MAX_NEWTON_STEPS = 16
 
 
-def supports(objective: Objective) -> bool:
+def supports(objective: "Objective") -> bool:
     """Whether it is an unpenalised sum of one of the losses that have closed forms."""
     family = getattr(objective.losses, "family", None)
     return bool(objective.separable and family and family.linear) and code_of(family) is not None  # type: ignore[arg-type]
 
 
 def by_newton(
-    objective: Objective, weights: Array, tolerance: Array, starts: Array | None = None
+    objective: "Objective", weights: Array, tolerance: Array, starts: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """As `lbfgs`, for a float32 objective. A replicate that settles has curvature all round."""
     design, p = objective.losses.design, len(objective.centre)
@@ -39,7 +41,7 @@ def by_newton(
 
 
 def by_lbfgs(
-    objective: Objective, weights: Array, tolerance: Array, starts: Array | None = None
+    objective: "Objective", weights: Array, tolerance: Array, starts: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """As `lbfgs`, for a float32 objective."""
     return _run(_lbfgs, objective, weights, starts, (len(objective.centre),) * 4, tolerance)
@@ -47,7 +49,7 @@ def by_lbfgs(
 
 def _run(
     kernel: Any,
-    objective: Objective,
+    objective: "Objective",
     weights: Array,
     starts: Array | None,
     sizes: tuple[int, ...],
@@ -98,7 +100,7 @@ def _load(weights: Array, first: int, own: Array, rows: Array, table: Array) -> 
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _derivatives(
+def lane_derivatives(
     code: int,
     design: Array,
     linear: Array,
@@ -198,7 +200,7 @@ def _newton(
         for _ in range(_MAX_NEWTON_STEPS):
             for place in range(len(hessians)):
                 hessian[place] = filled(0)
-            _derivatives(
+            lane_derivatives(
                 code, design, linear, response, rows, count, loaded, delta, sums, totals, hessian
             )
             squared, length = filled(0), filled(0)
@@ -253,7 +255,7 @@ def _lbfgs(
         moving = curvature = filled(1)
         weight0 = zero
         for iteration in range(MAX_ITERATIONS):
-            _derivatives(
+            lane_derivatives(
                 code, design, linear, response, rows, count, loaded, delta, sums, totals, None
             )
             gg = sg = yg = s0g = y0g = ss = sy = yy = s0y = y0y = y0y0 = zero

@@ -41,7 +41,7 @@ def prediction_intervals(
     own = RowPredictor.of(exact, replicates.runner.plan.grid[0], "A prediction interval", remedy)
     if own.family.binary or own.family.can_diverge:
         raise GenbootError(
-            f"A prediction interval needs a continuous response, not that of a {own.family.name} "
+            f"A prediction interval needs a continuous response, not that of a {model.family.name} "
             f"model. {remedy}"
         )
     residuals, spread = _residuals(replicates, own)
@@ -50,6 +50,7 @@ def prediction_intervals(
 
     def errors(design: Array) -> Array:
         """(B, m) the replicates' linear predictors, less their mean."""
+        design = np.pad(design, [(0, 0), (0, len(model.terms) - design.shape[1])])
         scale = np.abs(fit.probes @ design.T).max(axis=0)
         draws = reported(lambda theta, _: theta @ design.T, fits, scale)
         return draws - finite_moments(draws)[0]

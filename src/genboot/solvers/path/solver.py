@@ -90,13 +90,14 @@ class PathSolver:
 
     def largest_lambda(self) -> float:
         """The smallest λ at which every penalised term is zero in the full data; 0 for a ridge."""
-        design, free = replace(self._predictors, offset=self._offset), self._factors == 0
+        design, free = self._predictors, self._factors == 0
         fit, ones = np.zeros(len(free)), np.ones((1, len(self._response)))
         if free.any():
-            null = replace(design, matrix=design.columns(free))
+            null = replace(design, matrix=design.columns(free), offset=self._offset)
             path = PathSolver(null, self._response, self._family, ElasticNet(1.0, False), fit[free])
             fit[free] = path.solve(ones, Grid.of(1, 0)).coefficients[0, 0]
-        residual = design.shares * (self._response - self._family.mean(design.linear(fit)))
+        fitted = self._family.mean(design.matrix @ fit + self._offset)
+        residual = design.shares * (self._response - fitted)
         gradient = residual @ (design.matrix - design.origin)
         unit = self._factors * self._net.l1_ratio * (design.spread if self._standardize else 1)
         # The margin keeps rounding from letting the first term in.

@@ -201,8 +201,11 @@ def _descend(
             curvature, bound = scale * hessian[j, j], lam * l1[j]
             target = curvature * theta[j] - gradient[j]
             move = (target + min(-min(target, bound), bound)) / (curvature + lam * l2[j]) - theta[j]
+            # Not from the move, which rounds to zero if the Hessian is far too large.
+            slope = gradient[j] + lam * l2[j] * theta[j]
+            gap = min(-min(-curvature * theta[j], bound - slope), slope + bound)
+            residual += gap * gap
             theta[j] += move
-            residual += curvature * move * curvature * move
             if any_of(move):
                 move *= scale
                 for k in range(p):

@@ -128,7 +128,7 @@ class Replicates:
         sample = Sample(quantity.estimate, draws, resolution, scheme.skewness)
         sample = replace(sample, withheld=withheld) if withheld.any() else sample
         if isinstance(scheme, Replicated):
-            student = Widening(np.full(width, scheme.df), np.ones(width), False, False, False)
+            student = Widening(np.full(width, scheme.df), np.ones(width), np.ones((2, width)))
             parts = vars(replace(sample, widening=student))
             return SurveySample(**parts, factors=np.array(scheme.factors), mse=scheme.mse)
         if self.automatic:
@@ -159,7 +159,7 @@ class Replicates:
         )
 
     def _corrected(self, quantity: Quantity, sample: Sample, like: Sample | None) -> Sample:
-        if not correction.applies(self.model, self.runner.plan) or (like and not like.widening):
+        if not correction.applies(self.runner) or (like and not like.widening):
             return sample
         if (moments := self._tried(quantity)) is None:
             return sample

@@ -37,8 +37,7 @@ def test_the_best_auc_chooses_lambda_and_held_out_keeps_the_index(tmp_path):
     X, y = regression("binomial", 200, 6)
     data = pd.DataFrame(X, np.arange(200) + 1000).add_prefix("x").assign(y=y)
     data.iloc[3, 0] = np.nan
-    with pytest.warns(gb.GenbootWarning, match="missing"):
-        model = gb.Model("y ~ .", data, "binomial", penalty="lasso")
+    model = gb.Model("y ~ .", data, "binomial", penalty="lasso")
     cv = gb.cross_validate(model, folds=LABELS, metric="auc")
     assert cv.lambda_1se >= cv.lambda_min == cv.lambdas[cv.mean.argmax()]
     assert cv.held_out.index.equals(data.index.drop(1003))

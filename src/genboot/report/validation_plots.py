@@ -32,7 +32,7 @@ def plot_scores(names: Sequence[str], draws: Array, apparent: Array, corrected: 
         if len(finite := draws[np.isfinite(draws[:, j]), j]):
             low, high = np.quantile(finite, [0.005, 0.995])
             if high - low > 1e-9 * abs(high):
-                axes.hist(finite, 30, (low, high), color=PALE_BLUE, label="One replicate")
+                axes.hist(finite, 30, range=(low, high), color=PALE_BLUE, label="One replicate")
             axes.axvline(corrected[j], color=INK, linewidth=1, label="Corrected")
         axes.axvline(apparent[j], color=RED, linewidth=1, linestyle="--", label="Apparent")
         axes.set_yticks([])

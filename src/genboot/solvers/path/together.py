@@ -45,7 +45,7 @@ class FoldPaths:
 
         mean, offset = design.shares @ response, np.zeros(n) + design.offset
         self._noise = float(np.sqrt(family.variance(mean)))
-        self._tolerance = OUTER_TOLERANCE * self._noise * np.sqrt(min(10 * least, 1) / n)
+        self._tolerance = OUTER_TOLERANCE * np.sqrt(min(10 * least, 1) / n)
         level = offset @ design.shares if family.binary else np.log(np.exp(offset) @ design.shares)
         self._constant = family.link(np.array(mean)) - level if design.intercept else 0.0
         data = self._columns, offset + self._constant, response
@@ -61,11 +61,8 @@ class FoldPaths:
         steps, shares = WIDTH // count, weights / weights.sum(axis=1, keepdims=True)
         ahead, fold = np.divmod(np.arange(WIDTH) % (steps * count), count)  # spare lanes repeat
         fixed = self._code, *self._data, self._rows, *self._lanes(shares, fold), self._orders
-        # A term that only the penalty bounds has a gradient no larger than λ.
-        tolerances = np.maximum(np.minimum(3e-3 * grid, self._tolerance), _ROUNDING * self._noise)
         firsts = np.arange(0, len(grid), steps)
         places = np.minimum(firsts[:, None] + ahead, len(grid) - 1)
-        settings = np.stack([grid[places], p * tolerances[places] ** 2], axis=1)
         backs = np.maximum(firsts - 1 - max(steps, 2), 0)
         reach = (grid[places].T - grid[firsts - 1]) / (grid[backs] - grid[firsts - 1])
         reach = np.nan_to_num(reach.T, posinf=0, neginf=0).astype(np.float32)
@@ -74,15 +71,15 @@ class FoldPaths:
         state, control = _zero_lanes(2, p), _zero_lanes(3)
         scratch, alive = (_zero_lanes(7 * p), np.empty((p, WIDTH))), control[2]
         alive[:], reached, average = 1, np.full(count, len(grid)), shares.mean(axis=0)
-        hessian = self._hessian(centre := np.zeros(p, np.float32), average)
+        hessian, tolerances = self._curvature(centre := np.zeros(p, np.float32), average, grid)
         for block, first in enumerate(firsts.tolist()):
             if first:
                 last = fits[first - 1][..., fold]
                 state[:] = last + (fits[backs[block]][..., fold] - last) * reach[block]
             move = state[0] @ alive / alive.sum() - centre
             if move @ hessian @ move > (_STALE * self._noise) ** 2:
-                hessian = self._hessian(centre := centre + move, average)
-            control[:2] = settings[block]
+                hessian, tolerances = self._curvature(centre := centre + move, average, grid)
+            control[0], control[1] = grid[places[block]], tolerances[places[block]]
             _settle(*fixed, hessian, control, state[0], state[1], *scratch, first > 0)
             if not alive.all():
                 np.minimum.at(reached, fold[alive == 0], first)
@@ -108,13 +105,18 @@ class FoldPaths:
         penalty[1] = (factors * (1 - ratio) * unit**2)[fold].T
         return table, penalty[0], penalty[1]
 
-    def _hessian(self, theta: Array, shares: Array) -> Array:
+    def _curvature(self, theta: Array, shares: Array, grid: Array) -> tuple[Array, Array]:
+        """The Hessian at θ, and the squared KKT residual that it allows at each λ."""
         columns, offset, response = self._data
         curvatures = slope_and_curvature(self._code, columns @ theta + offset, response)[1]
         scaled = columns * np.sqrt(shares * curvatures, dtype=np.float32)[:, None]
         hessian = scaled.T @ scaled
-        hessian.flat[:: len(theta) + 1] += 1e-7 * self._noise**2
-        return hessian
+        diagonal = np.einsum("jj->j", hessian)
+        tolerance = self._tolerance * np.sqrt(diagonal[diagonal > 0].min(initial=self._noise**2))
+        diagonal += 1e-7 * self._noise**2
+        # A term that only the penalty bounds has a gradient no larger than λ.
+        tolerances = np.maximum(np.minimum(3e-3 * grid, tolerance), _ROUNDING * self._noise)
+        return hessian, len(theta) * tolerances**2
 
 
 def _zero_lanes(*shape: int) -> Array:

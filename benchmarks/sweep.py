@@ -18,74 +18,15 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pandas as pd
 from harness import CORES, subgroups_used, timed
 from run import import_everything
 from sweep_inputs import FAMILIES, SIZES, make_data
-from sweep_peers import path_peer, refit_peer
+from sweep_jobs import fit_estimator, jobs_of
 
 import genboot as gb
-from genboot.sklearn import PenalisedClassifier, PenalisedRegressor
 
-TAUS = np.arange(1, 10) / 10
 COMMAND_SHAPES = ("anes96", "200,000 rows")
 COLUMNS = "shape family procedure interface first repeat peer peer_seconds solver error"
-
-
-def with_limits(result):
-    result.conf_int()
-    return result
-
-
-def refit_jobs(family, draws):
-    """Name, function, refits and the command's words, for each procedure of a plain model."""
-    outer = draws // 100
-    yield (
-        "bootstrap",
-        lambda data, **given: with_limits(gb.bootstrap(data.model(), draws, rng=0, **given)),
-        draws,
-        f"bootstrap --family {family} --resamples {draws}",
-    )
-    yield (
-        "double bootstrap",
-        lambda data, **given: with_limits(gb.bootstrap(data.model(), outer, 200, rng=0, **given)),
-        outer * 201,
-        f"bootstrap --family {family} --resamples {outer} --inner 200",
-    )
-    if family == "lad":
-        count = draws // 5
-        yield (
-            "quantile process",
-            lambda data, **given: with_limits(
-                gb.quantile_process(data.model(), TAUS, count, rng=0, **given)
-            ),
-            count * len(TAUS),
-            f"quantiles --resamples {count} --taus {','.join(map(str, TAUS))}",
-        )
-
-
-def path_jobs(family, draws):
-    """The same for the lasso, counting paths."""
-    count, words = max(2, draws // 500), f"--family {family} --penalty lasso"
-
-    def tuned(procedure, **options):
-        return lambda data: procedure(data.model(penalty="lasso"), rng=0, **options)
-
-    yield "cv", tuned(gb.cross_validate), 11, f"cv {words}"
-    resampled = tuned(gb.cross_validate, n_resamples=count)
-    yield "bootstrapped cv", resampled, 11 + 10 * count, f"cv {words} --resamples {count}"
-    nested = tuned(gb.nested_cross_validate, folds=3, inner_folds=5)
-    yield "nested cv", nested, 24, f"cv {words} --folds 3 --inner-folds 5"
-    yield "stability", tuned(gb.stability_selection), 100, f"stability {words}"
-
-
-def fit_estimator(data):
-    options = {"n_resamples": 0, "n_jobs": -1, "random_state": 0}
-    if data.family == "binomial":
-        return PenalisedClassifier(**options).fit(data.X, data.y, groups=data.cluster)
-    return PenalisedRegressor(family=data.family, **options).fit(
-        data.X, data.y, groups=data.cluster
-    )
 
 
 def time_function(call, data_sets):
@@ -100,17 +41,15 @@ def time_function(call, data_sets):
     return first, repeat, solver, error
 
 
-def time_command(words, data):
-    frame = pd.DataFrame(data.X).add_prefix("x")
-    responses = ["time", "event"] if data.family == "cox" else ["y"]
-    frame[responses] = data.y.reshape(len(frame), -1)
-    name, *options = words.split()
+def time_command(job, data):
+    name, *options = job.words.split()
+    formula = job.formula or data.formula
     with tempfile.TemporaryDirectory() as folder:
-        frame.to_parquet(file := Path(folder) / "data.parquet")
-        command = [sys.executable, "-m", "genboot", name, file, " + ".join(responses) + " ~ ."]
+        data.frame(job.formula).to_parquet(file := Path(folder) / "data.parquet")
+        command = [sys.executable, "-m", "genboot", name, file, formula, *options]
         settings = {"env": os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}, "check": True}
         runs = [
-            timed(lambda: subprocess.run([*command, *options], capture_output=True, **settings))
+            timed(lambda: subprocess.run(command, capture_output=True, **settings))
             for _ in range(2)
         ]
     (first, _), (repeat, done) = runs
@@ -119,33 +58,20 @@ def time_command(words, data):
 
 def rows_of(shape, family, only):
     data_sets = [make_data(shape, family, seed) for seed in (1, 2)]
-    data, draws = data_sets[1], SIZES[shape][2]
-    jobs = [job for job in refit_jobs(family, draws) if only in f"{family} {job[0]}"]
-    peers = [refit_peer(data)] * len(jobs) if jobs else []
-    paths = [job for job in path_jobs(family, draws) if only in f"{family} {job[0]}"]
-    if paths and family in ("gaussian", "binomial", "poisson"):
-        whole, half = path_peer(data, int(np.sqrt(data.X.shape[1] / 2)))
-        peers += [("glmnet", half if job[0] == "stability" else whole) for job in paths]
-        jobs += paths
-    for (procedure, call, refits, words), (peer, each) in zip(jobs, peers, strict=True):
-        timings = {"function": time_function(call, data_sets)}
-        if procedure == "cv":
+    data = data_sets[1]
+    for job in jobs_of(shape, data):
+        if only not in f"{family} {job.name}":
+            continue
+        timings = {"function": time_function(job.call, data_sets)}
+        if job.name == "cv":
             timings["estimator"] = time_function(fit_estimator, data_sets)
-        if shape in COMMAND_SHAPES and family != "custom":
-            timings["command"] = time_command(words, data)
+        if shape in COMMAND_SHAPES and job.words and family != "custom":
+            timings["command"] = time_command(job, data)
+        peer, each = job.peer()
+        loop = "" if each is None else f"{each * job.refits / CORES:.3f}"
         for interface, (first, repeat, *rest) in timings.items():
-            loop = "" if each is None else f"{each * refits / CORES:.3f}"
-            yield (
-                shape,
-                family,
-                procedure,
-                interface,
-                f"{first:.3f}",
-                f"{repeat:.3f}",
-                peer,
-                loop,
-                *rest,
-            )
+            times = f"{first:.3f}", f"{repeat:.3f}"
+            yield shape, family, job.name, interface, *times, peer, loop, *rest
 
 
 if __name__ == "__main__":

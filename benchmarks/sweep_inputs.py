@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 import genboot as gb
 
-FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "huber", "lad", "cox", "custom")
+MAIN_FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "huber", "lad", "cox", "custom")
+FAMILIES = (*MAIN_FAMILIES, "probit", "cloglog", "tweedie", "negbin", "ordinal", "multinomial")
+POWER = 1.5  # Tweedie's
 SIZES = {  # rows, columns, bootstrap draws
     "50 rows": (50, 3, 9999),
     "200,000 rows": (200_000, 10, 2000),
@@ -21,18 +24,32 @@ SIZES = {  # rows, columns, bootstrap draws
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class Data:
     family: str
     X: np.ndarray
     y: np.ndarray
     cluster: np.ndarray | None
 
+    @property
+    def formula(self):
+        return "Surv(time, event) ~ ." if self.family == "cox" else "y ~ ."
+
+    def frame(self, extras=False):
+        """The columns x0, x1, ... and y. The extras are a treatment d and a grouping g."""
+        frame = pd.DataFrame(self.X).add_prefix("x")
+        frame[["time", "event"] if self.family == "cox" else ["y"]] = self.y.reshape(len(frame), -1)
+        if not extras:
+            return frame
+        noise = np.random.default_rng(0).logistic(size=len(frame))
+        treated = noise < (frame.x0 - frame.x0.mean()) / frame.x0.std()
+        groups = frame.index // 10 if self.cluster is None else self.cluster
+        return frame.assign(d=1.0 * treated, g=groups)
+
     def model(self, **options):
         if self.family != "custom":
-            return gb.Model.from_arrays(
-                self.X, self.y, self.family, cluster=self.cluster, **options
-            )
+            family = gb.Tweedie(POWER) if self.family == "tweedie" else self.family
+            return gb.Model.from_arrays(self.X, self.y, family, cluster=self.cluster, **options)
         columns = {"x": np.column_stack([np.ones(len(self.X)), self.X]), "y": self.y}
         return gb.Model.from_loss(
             logistic, columns, np.zeros(1 + self.X.shape[1]), cluster=self.cluster
@@ -61,10 +78,16 @@ def make_data(shape, family, seed):
         base = 0.5 * rng.normal(size=2000)[cluster]
     rare = shape == "rare events"
     linear = base + X @ slopes - 5 * rare
-    if family in ("binomial", "custom"):
+    if family in ("binomial", "custom", "probit", "cloglog"):
         y = 1.0 * (rng.logistic(size=n) < linear)
     elif family == "poisson":
         y = 1.0 * rng.poisson(np.exp(linear))
+    elif family == "negbin":
+        y = 1.0 * rng.poisson(rng.gamma(2, np.exp(linear) / 2))
+    elif family == "tweedie":
+        y = rng.gamma(rng.poisson(np.exp(linear / 2)), np.exp(linear / 2))
+    elif family in ("ordinal", "multinomial"):
+        y = 1.0 * np.digitize(linear + rng.logistic(size=n), [-1, 0, 1.5])
     elif family == "gamma":
         y = rng.gamma(2, np.exp(linear))
     elif family == "cox":
@@ -78,7 +101,9 @@ def make_data(shape, family, seed):
 
 def _votes(family):
     votes = gb.datasets.load("anes96").astype(float)
-    responses = {"binomial": "vote", "custom": "vote", "poisson": "TVnews", "cox": ["age", "vote"]}
+    responses = dict.fromkeys(("binomial", "custom", "probit", "cloglog"), "vote")
+    responses |= dict.fromkeys(("poisson", "negbin", "tweedie"), "TVnews")
+    responses |= {"ordinal": "PID", "multinomial": "PID", "cox": ["age", "vote"]}
     y = votes[responses.get(family, "age")].to_numpy()
     X = votes[["selfLR", "ClinLR", "DoleLR", "educ", "income", "popul"]].to_numpy()
     return Data(family, X, y, None)

@@ -1,11 +1,14 @@
-"""The sweep's peers: one core's seconds for one warm-started refit, or for one path."""
+"""The sweep's peers: a name, and one core's seconds for one warm-started refit or one path."""
 
-import warnings
+from contextlib import suppress
+from functools import cache
 
+import jobs_families
 import numpy as np
 from harness import CORES, loop_seconds, run_r
-from sklearn import config_context
-from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor
+from jobs_smooth import LAST_GAIN, LAST_INNER_GAIN, counts
+from scipy.special import ndtr
+from sweep_inputs import POWER
 
 import genboot as gb
 
@@ -39,57 +42,100 @@ cat(min(attempt(each(refit("fn"))), if (n < 5000 && ncol(X) < 50) attempt(each(r
 """
 GLMNET = """
 suppressMessages(library(glmnet)); family <- "%s"; half <- sample(n, n / 2)
-cat("[", each(function() glmnet(X, y, family)), ",",
+invisible(cv.glmnet(matrix(rnorm(150), 50), rnorm(50)))
+cat("[", each(function() cv.glmnet(X, y, family = family)), ",",
+    each(function() glmnet(X, y, family)), ",",
     each(function() glmnet(X[half, ], y[half], family, dfmax = q)), "]")
 """
+RNG = np.random.default_rng(0)
 
 
-def refit_peer(data):
-    """The peer's name and its seconds."""
+def scoring_terms(family, linear, y):
+    """Each row's score and expected information."""
+    if family in ("binomial", "custom"):
+        chance = 1 / (1 + np.exp(-linear))
+        return y - chance, chance * (1 - chance)
+    if family == "probit":
+        chance, slope = ndtr(linear), np.exp(-(linear**2) / 2) / np.sqrt(2 * np.pi)
+        ratio = slope / (chance * (1 - chance) + 1e-15)
+        return (y - chance) * ratio, slope * ratio
+    mean = np.exp(linear)
+    if family == "cloglog":
+        survival = np.exp(-mean)
+        ratio = mean / (1 - survival)
+        return (y - 1 + survival) * ratio, mean * survival * ratio
+    if family == "poisson":
+        return y - mean, mean
+    ratio = 1 / mean if family == "gamma" else mean ** (1 - POWER)
+    return (y - mean) * ratio, mean * ratio
+
+
+def newton(family, design, y, weights, start, last_gain=LAST_GAIN):
+    """The loop of `jobs_smooth.newton_refit`, for any GLM."""
+    rows, theta = np.flatnonzero(weights), start.copy()
+    design, y, weights = design.take(rows, axis=0), y[rows], weights[rows]
+    for _ in range(25):
+        scores, information = scoring_terms(family, design @ theta, y)
+        score = (weights * scores) @ design
+        theta += (step := np.linalg.solve((design.T * (weights * information)) @ design, score))
+        if step @ score < last_gain:
+            break
+    return theta
+
+
+def least_squares(design, y, weights):
+    weighted = design.T * weights
+    return np.linalg.solve(weighted @ design, weighted @ y)
+
+
+def with_constant(*columns):
+    return np.column_stack([np.ones(len(columns[0])), *columns])
+
+
+def numpy_loop(replicate, n):
+    """`replicate` takes a resample's counts. One that is singular is skipped, as a user would."""
+
+    def one():
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            replicate(counts(RNG, n))
+
+    return "NumPy loop", CORES * loop_seconds(one, 1, budget=0.3)
+
+
+@cache
+def refit_peer(data, inner=False):
     family, X, y = data.family, data.X, data.y
-    start = gb.solve(data.model())
+    design, start = with_constant(X), gb.solve(data.model())
+    if inner and family in ("cox", "lad", "gaussian", "huber"):
+        return refit_peer(data)
     if family in ("cox", "lad"):
         name, script = ("coxph.fit", COXPH) if family == "cox" else ("quantreg", QUANTREG)
         return name, run_r(R_TIMER + script, X=X, y=y, start=start)
-    rng, design = np.random.default_rng(0), np.column_stack([np.ones(len(X)), X])
+    if family in jobs_families.PEERS:
+        name, _, script = jobs_families.PEERS[family]
+        timer = "cat(each(function() { w <- counts(); refit(X[w > 0, ], y[w > 0], w[w > 0]) }))"
+        return name, run_r(f"{R_TIMER}{script}\n{timer}", X=X, y=y, start=start)
 
-    def counts():
-        return np.bincount(rng.integers(len(y), size=len(y)), minlength=len(y)).astype(float)
-
-    def least_squares(weights):
-        weighted = design.T * weights
-        return np.linalg.solve(weighted @ design, weighted @ y)
-
-    def reweighted():
-        weights, residuals = counts(), y - design @ start
+    def reweighted(weights):
+        residuals = y - design @ start
         for _ in range(100):
             shrunk = weights * threshold / np.maximum(np.abs(residuals), threshold)
-            before, residuals = residuals, y - design @ least_squares(shrunk)
+            before, residuals = residuals, y - design @ least_squares(design, y, shrunk)
             if np.linalg.norm(residuals - before) < 1e-3 * threshold:
                 break
 
-    def newton():
-        peer.coef_, peer.intercept_ = (np.copy(part) for part in fitted)
-        peer.fit(X, y, sample_weight=counts())
-
     if family == "gaussian":
-        name, refit = "NumPy", lambda: least_squares(counts())
-    elif family == "huber":
+        return numpy_loop(lambda weights: least_squares(design, y, weights), len(y))
+    if family == "huber":
         threshold = 2 * np.median(np.abs(y - design @ start))
-        name, refit = "NumPy IRLS", reweighted
-    else:
-        kind = {"poisson": PoissonRegressor, "gamma": GammaRegressor}.get(family)
-        peer = kind(alpha=0) if kind else LogisticRegression(C=np.inf)
-        peer.set_params(solver="newton-cholesky", warm_start=True).fit(X, y)
-        name, refit, fitted = "scikit-learn", newton, (peer.coef_, peer.intercept_)
-    with (
-        config_context(assume_finite=True, skip_parameter_validation=True),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")
-        return name, CORES * loop_seconds(refit, 1, budget=0.3)
+        return numpy_loop(reweighted, len(y))
+    gain = LAST_INNER_GAIN if inner else LAST_GAIN
+    return numpy_loop(lambda weights: newton(family, design, y, weights, start, gain), len(y))
 
 
-def path_peer(data, q):
-    """glmnet's seconds for a whole path, and for a half-sample's path up to q terms."""
-    return run_r(R_TIMER + GLMNET % data.family, X=data.X, y=data.y, q=[q]) or (None, None)
+@cache
+def path_peers(data):
+    """For a cross-validation, a whole path, and a half-sample's path as far as stability needs."""
+    q = int(np.sqrt(data.X.shape[1] / 2))
+    seconds = run_r(R_TIMER + GLMNET % data.family, X=data.X, y=data.y, q=[q]) or [None] * 3
+    return list(zip(("cv.glmnet", "glmnet", "glmnet"), seconds, strict=True))

@@ -15,6 +15,9 @@ gb.solve(gb.Model.from_arrays(X, y, "lad"))
 gb.solve(gb.Model.from_arrays(X, np.column_stack([np.abs(y), y > 0]), "cox"))
 gb.solve(gb.Model.from_arrays(X, y, penalty="lasso"), lam=0.1)
 gb.solve(gb.Model.from_arrays(X, y > 0, "binomial", penalty="lasso"), lam=0.1)
+tall = gb.Model.from_arrays(np.tile(X, (3, 1)), np.tile(y > 0, 3), "binomial", penalty="lasso")
+gb.cross_validate(tall)
+gb.validate(gb.Model.from_arrays(X, y > 0, "binomial"), 20)
 gb.solve(gb.Model("y ~ (1 | g)", {"y": y, "g": np.arange(len(y)) % 20}))
 panel = {"y": np.abs(y), "x": X[:, 0], "g": np.arange(len(y)) % 20, "t": np.arange(len(y)) % 7}
 for family in ("gaussian", "poisson"):

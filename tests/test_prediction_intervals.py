@@ -25,7 +25,8 @@ def test_normal_errors_give_the_textbook_limits_even_far_from_the_data():
 
 
 @pytest.mark.parametrize(
-    ("n", "noise", "trend"), [(20, stats.norm(), 0), (200, stats.expon(), 0), (200, stats.t(5), 0.3)]
+    ("n", "noise", "trend"),
+    [(20, stats.norm(), 0), (200, stats.expon(), 0), (200, stats.t(5), 0.3)],
 )
 def test_coverage(n, noise, trend):
     new, shares = np.linspace(-1.5, 1.5, 7), []

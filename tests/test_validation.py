@@ -159,7 +159,7 @@ def test_refusals(call, message):
 def test_the_command_prints_and_saves_the_librarys_result(tmp_path):
     formula, report, saved = "vote ~ selfLR + age", tmp_path / "r.html", tmp_path / "v.genboot"
     words = ["validate", str(gb.datasets.path("anes96")), formula, "--report", str(report)]
-    words += ["--save", str(saved), *"--family binomial --resamples 50 --seed 1".split()]
+    words += ["--save", str(saved), *["--family", "binomial", "--resamples", "50", "--seed", "1"]]
     done = CliRunner().invoke(app, [*words, "--format", "csv"])
     result = gb.validate(gb.Model(formula, gb.datasets.load("anes96"), "binomial"), 50, rng=1)
     np.testing.assert_allclose(pd.read_csv(io.StringIO(done.stdout)).corrected, result.corrected)

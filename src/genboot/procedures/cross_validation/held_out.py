@@ -19,6 +19,7 @@ _BLOCK_SECONDS = 0.1
 _BLOCK_COEFFICIENTS = 2**18
 _PREPARED_ENTRIES = 2**25
 _MOST_AUDITED_FOLDS = 100
+_MANY_FOLDS = 500
 
 
 @dataclass(frozen=True)
@@ -125,18 +126,19 @@ def _fits(
     return solver.solve(training.reshape(-1, folds.n_rows), grid), usable
 
 
-def held_out_predictions(
-    exact: ExactSolver, predictor: RowPredictor, folds: Folds, at: Point
-) -> Array:
-    """The linear predictor of each entry of `folds.rows`, from the fit without its fold."""
+def held_out_predictions(exact: ExactSolver, predictor: Any, folds: Folds, at: Point) -> Array:
+    """(levels or 1, entries) each of `folds.rows` on the link's scale, fitted without its fold."""
     grid, ones = Grid.of(*at), np.ones((1, folds.n_rows))
-    held_out = HeldOut(exact, grid, None, one_step_predictions(exact, folds))
-    return _predictions(held_out, predictor, ones, folds.taken(range(len(folds))))[0, 0]
+    known = one_step_predictions(exact, folds)
+    held_out = HeldOut(
+        fold_solver(exact, grid, folds) if known is None else exact, grid, None, known
+    )
+    return _predictions(held_out, predictor, ones, folds.taken(range(len(folds))))[0]
 
 
 def _predictions(held_out: HeldOut, predictor: RowPredictor, weights: Array, folds: Folds) -> Array:
     """(B, K, entries) the same, under replicates' weights (B, n)."""
-    shape = len(weights), len(held_out.grid)
+    shape = len(weights), len(held_out.grid) * (len(predictor.family.predicted_levels) or 1)
     linear, places = np.empty((*shape, len(folds.rows))), np.arange(len(folds.rows))
     if held_out.known is not None:
         linear[:], places = held_out.known, np.flatnonzero(np.isnan(held_out.known))
@@ -153,14 +155,17 @@ def _predictions(held_out: HeldOut, predictor: RowPredictor, weights: Array, fol
     return linear
 
 
-def fold_solver(exact: ExactSolver, sampler: Sampler, grid: Grid, resampled: bool) -> Solver:
-    """The exact solver for fits without a fold: precise, or quick for the many of a bootstrap."""
-    model = exact.model
+def fold_solver(exact: ExactSolver, grid: Grid, folds: Folds | None) -> Solver:
+    """The exact solver for fits without a fold: precise for a few, or else quick.
+
+    `folds` is None for the folds of resamples.
+    """
+    model, many = exact.model, folds is None or len(folds) >= _MANY_FOLDS
     # A smooth model's quick solver keeps a copy of the data for every value of the grid.
     small = len(grid) == 1 or len(grid) * len(model.rows) * len(model.terms) <= _PREPARED_ENTRIES
-    if exact.follows_path or (resampled and small):
+    if exact.follows_path or (many and small):
         # A user's fold can take away even a common level, as a user's own weights can.
-        return exact.for_resampling(replace(sampler, scheme=Given()), grid, OUTER_TOLERANCE)
+        return exact.for_resampling(Sampler(Given(), model.units, 0), grid, OUTER_TOLERANCE)
     return exact
 
 
@@ -192,7 +197,7 @@ def _curve_audit(
             sums[:, own] += errors.sums.sum(axis=1)[:, own]
         return sums
 
-    expected = curves(fold_solver(exact, sampler, grid, resampled=False))
+    expected = curves(fold_solver(exact, grid, folds))
     return lambda solver: float(
         np.nan_to_num(abs(curves(solver) / expected - 1), nan=np.inf, posinf=np.inf).max()
     )

@@ -141,9 +141,10 @@ class Validation:
         def scored(lambdas: Array, method: Any) -> Validation:
             job = replace(plan, grid=Grid.of(lambdas, exact.eta))
             runner = choose_runner(exact, job, method, None, n_jobs, progress)
-            held_out = HeldOut(_solver(runner, resampled=False), job.grid, scorer)
-            if runner.generator is None and (scorer.pooled or metric.by_row):
-                held_out = replace(held_out, known=one_step_predictions(exact, folds))
+            steps = runner.generator is None and (scorer.pooled or metric.by_row)
+            known = one_step_predictions(exact, folds) if steps else None
+            solver = _solver(runner, resampled=False) if known is None else exact
+            held_out = HeldOut(solver, job.grid, scorer, known)
             # Folds that share their passes take one core, and about as long as one precise path.
             beside = held_out.width(folds) > 1
             parts: list[Any] = [part for _, part in _scored(runner, held_out, False, beside)]
@@ -232,6 +233,7 @@ class Validation:
             _eta=exact.eta,
             _spread=spread * (model.factors > 0),
             _notes=notes,
+            _levels=list(model.family.predicted_levels),
             **CrossValidationResult._run(self.runner, facts),
         )
 
@@ -269,7 +271,7 @@ def _solver(runner: Runner, resampled: bool) -> Solver:
     plan = runner.plan
     if runner.generator is not None:
         return runner.solver()
-    return fold_solver(runner.exact, plan.sampler, plan.grid, resampled)
+    return fold_solver(runner.exact, plan.grid, None if resampled else plan.folds)
 
 
 def _scored(

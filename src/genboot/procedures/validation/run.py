@@ -118,7 +118,7 @@ def _chosen_positions(tuning: Validation, rule: str) -> Array:
 def _tuned_fits(runner: Runner, chosen: Array) -> Callable[[range, Array], Solutions]:
     """Maps replicates and their row weights to their fits, each at its own λ."""
     grid = runner.plan.grid
-    solver = fold_solver(runner.exact, runner.plan.sampler, grid, resampled=True)
+    solver = fold_solver(runner.exact, grid, None)
 
     def fits(block: range, weights: Array) -> Solutions:
         own = chosen[block.start : block.stop]

@@ -17,7 +17,7 @@ from genboot.lanes import WIDTH, any_of, as_lanes, filled, where
 from genboot.penalties import ElasticNet
 from genboot.solvers.exact import OUTER_TOLERANCE, generic_vectors
 from genboot.solvers.smooth.closed_forms import code_of, slope_and_curvature
-from genboot.solvers.smooth.glm_kernel import lane_derivatives
+from genboot.solvers.smooth.lane_passes import LinearRows, derivatives
 
 _MOST_PASSES = 25
 _MOST_SWEEPS = 200
@@ -36,7 +36,8 @@ class FoldPaths:
     def __init__(
         self, design: Design, response: Array, family: Any, net: ElasticNet, factors: Array
     ) -> None:
-        self._design, self._net, self._factors, self._code = design, net, factors, code_of(family)
+        self._design, self._net, self._factors = design, net, factors
+        self._code = code_of(family) or 0
         self._columns, n = design.standardised(), len(response)
         scaled = self._columns * np.sqrt(design.shares)[:, None]
         eigenvalues = np.linalg.eigvalsh(scaled.T @ scaled)
@@ -50,7 +51,6 @@ class FoldPaths:
         self._constant = family.link(np.array(mean)) - level if design.intercept else 0.0
         data = self._columns, offset + self._constant, response
         self._data = [array.astype(np.float32, "C") for array in data]
-        self._rows = (np.arange(n + -n % 4) % n).astype(np.uint32)  # taken four at a time
         # In a fixed order, coordinate descent is slow on correlated columns (Sun and Ye 2021).
         self._orders = np.argsort(generic_vectors(16, len(factors))).astype(np.uint32)
 
@@ -60,7 +60,7 @@ class FoldPaths:
         count, _, p = out.shape
         steps, shares = WIDTH // count, weights / weights.sum(axis=1, keepdims=True)
         ahead, fold = np.divmod(np.arange(WIDTH) % (steps * count), count)  # spare lanes repeat
-        fixed = self._code, *self._data, self._rows, *self._lanes(shares, fold), self._orders
+        fixed = self._rows(shares, fold), *self._penalty(shares, fold), self._orders
         firsts = np.arange(0, len(grid), steps)
         places = np.minimum(firsts[:, None] + ahead, len(grid) - 1)
         backs = np.maximum(firsts - 1 - max(steps, 2), 0)
@@ -69,7 +69,7 @@ class FoldPaths:
 
         fits = np.zeros((len(grid), 2, p, count), np.float32)  # coefficients and gradients
         state, control = _zero_lanes(2, p), _zero_lanes(3)
-        scratch, alive = (_zero_lanes(7 * p), np.empty((p, WIDTH))), control[2]
+        work, alive = _zero_lanes(7 * p), control[2]
         alive[:], reached, average = 1, np.full(count, len(grid)), shares.mean(axis=0)
         hessian, tolerances = self._curvature(centre := np.zeros(p, np.float32), average, grid)
         for block, first in enumerate(firsts.tolist()):
@@ -80,7 +80,7 @@ class FoldPaths:
             if move @ hessian @ move > (_STALE * self._noise) ** 2:
                 hessian, tolerances = self._curvature(centre := centre + move, average, grid)
             control[0], control[1] = grid[places[block]], tolerances[places[block]]
-            _settle(*fixed, hessian, control, state[0], state[1], *scratch, first > 0)
+            _settle(*fixed, hessian, control, state[0], state[1], work, first > 0)
             if not alive.all():
                 np.minimum.at(reached, fold[alive == 0], first)
                 alive[:] = reached[fold] > first
@@ -93,22 +93,35 @@ class FoldPaths:
         out[..., 0] += self._constant
         return reached
 
-    def _lanes(self, shares: Array, fold: Array) -> tuple[Array, Array, Array]:
-        """The rows' weights, and the lasso's and the ridge's multipliers of λ, in each lane."""
-        table, penalty = _zero_lanes(len(self._rows)), _zero_lanes(2, len(self._factors))
-        np.take(shares.T.astype(np.float32, "C"), fold, 1, table[: shares.shape[1]], "clip")
+    def _rows(self, shares: Array, fold: Array) -> LinearRows:
+        """The data, with each lane's weights loaded. A pass takes four rows at a time."""
+        (columns, offset, y), n = self._data, shares.shape[1]
+        places = (np.arange(n + -n % 4) % n).astype(np.uint32)
+        table, totals = (
+            aligned_empty((len(places), WIDTH), np.float32),
+            np.empty((columns.shape[1], WIDTH)),
+        )
+        table[n:], own = 0, np.ones(n, np.float32)
+        np.take(shares.T.astype(np.float32, "C"), fold, 1, table[:n], "clip")
+        return LinearRows(
+            columns, offset, own, places, table, _zero_lanes(8), True, y, self._code, 0.0, totals
+        )
+
+    def _penalty(self, shares: Array, fold: Array) -> Array:
+        """(2, p, 32) the lasso's and the ridge's multipliers of λ, in each lane."""
+        penalty = _zero_lanes(2, len(self._factors))
         unit, constant = np.ones((len(shares), 1)) / self._design.size, np.array(False)
         if self._net.standardize:
             unit, constant = relative_spread(self._columns, shares)
         ratio, factors = self._net.l1_ratio, self._factors
         penalty[0] = (factors * np.where(constant, 1e30, ratio * unit))[fold].T
         penalty[1] = (factors * (1 - ratio) * unit**2)[fold].T
-        return table, penalty[0], penalty[1]
+        return penalty
 
     def _curvature(self, theta: Array, shares: Array, grid: Array) -> tuple[Array, Array]:
         """The Hessian at θ, and the squared KKT residual that it allows at each λ."""
         columns, offset, response = self._data
-        curvatures = slope_and_curvature(self._code, columns @ theta + offset, response)[1]
+        curvatures = slope_and_curvature(self._code, 0.0, columns @ theta + offset, response)[1]
         scaled = columns * np.sqrt(shares * curvatures, dtype=np.float32)[:, None]
         hessian = scaled.T @ scaled
         diagonal = np.einsum("jj->j", hessian)
@@ -127,12 +140,7 @@ def _zero_lanes(*shape: int) -> Array:
 
 @cached_kernel(_nrt=False, error_model="numpy")
 def _settle(
-    code: int,
-    design: Array,
-    offset: Array,
-    response: Array,
-    rows: Array,
-    table: Array,
+    rows: LinearRows,
     lasso: Array,
     ridge: Array,
     orders: Array,
@@ -141,7 +149,6 @@ def _settle(
     coefficients: Array,
     gradients: Array,
     work: Array,
-    totals: Array,
     forecast: bool,
 ) -> None:
     """Proximal Newton steps (Lee, Sun and Saunders 2014), with a shared Hessian.
@@ -149,17 +156,15 @@ def _settle(
     `control` holds λ, the tolerance for the squared KKT residual, and which lanes count; those that
     do not settle are unmarked. With `forecast`, `gradients` start as a guess at their true values.
     """
-    p, given, loaded = len(hessian), as_lanes(control), as_lanes(table)
+    p, given = len(hessian), as_lanes(control)
     theta, gradient, past = as_lanes(coefficients), as_lanes(gradients), as_lanes(work[3 * p :])
     before, earlier, expected = as_lanes(work), as_lanes(work[p:]), as_lanes(work[2 * p :])
-    l1, l2, scale, moving, n = as_lanes(lasso), as_lanes(ridge), filled(1), given[2], len(rows)
+    l1, l2, scale, moving = as_lanes(lasso), as_lanes(ridge), filled(1), given[2]
     for step in range(0 if forecast else 1, _MOST_PASSES):
         if step:
             for j in range(p):
                 expected[j] = gradient[j]
-            lane_derivatives(
-                code, design, offset, response, rows, n, loaded, theta, gradients, totals, None
-            )
+            derivatives(rows, len(rows.places), theta, gradients, None)
         if step > 1:  # scale each lane's Hessian to its last step (Barzilai and Borwein 1988)
             found = predicted = filled(0)
             for j in range(p):

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
@@ -17,7 +15,7 @@ from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Units
-from genboot.xla import Resident, cast, compiled, in_blocks, widened
+from genboot.xla import Resident, cast, compiled, in_blocks, jax, jnp, widened
 
 Screen = Callable[[Array, Array], Array]
 
@@ -123,7 +121,7 @@ class RowDerivatives(Derivatives):
             self.objective.basis.shape[1],
             self.objective.weights / self.objective.weights.sum(),
         )
-        aside = Derivatives(self.objective.moved(generic_vectors(1, p)[0] / np.sqrt(p)))
+        aside = type(self)(self.objective.moved(generic_vectors(1, p)[0] / np.sqrt(p)))
         rows = np.nan_to_num(
             aside.scores() + np.outer(shares, aside.value_and_gradient(np.zeros(p))[1])
         )

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from genboot.arrays import Array
@@ -17,7 +15,7 @@ from genboot.families.losses import LinearLosses
 from genboot.solvers.smooth.closed_forms import code_of, slope_and_curvature
 from genboot.solvers.smooth.derivatives import RowDerivatives, Screen
 from genboot.solvers.smooth.objective import Objective
-from genboot.xla import compiled, in_blocks, pytree
+from genboot.xla import compiled, in_blocks, jax, jnp, pytree
 
 _CHUNK = 2**15
 
@@ -128,7 +126,7 @@ def row_derivatives(family: LinearFamily, eta: float, linear: Array, y: Array) -
     """Each row's loss and its first two derivatives, at linear predictors (..., rows)."""
     if (code := code_of(family)) is not None:
         with np.errstate(all="ignore"):
-            return [family.loss(linear, y, eta), *slope_and_curvature(code, linear, y)]
+            return [family.loss(linear, y, eta), *slope_and_curvature(code, eta, linear, y)]
     response, loss = np.broadcast_to(y, linear.shape).ravel(), _Loss(family, float(eta))
     flat = in_blocks(lambda *b: _loss_derivatives(loss, *b), 2**13, linear.ravel(), response)
     return [part.reshape(linear.shape) for part in flat]

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.model.model import Model
 from genboot.solvers.smooth.penalty_term import PenaltyTerm
 from genboot.weights import Point
-from genboot.xla import padded_size, pytree, widened
+from genboot.xla import jax, padded_size, pytree, widened
 
 
 @pytree()
@@ -58,8 +57,6 @@ class Objective:
     def padded(self) -> "Objective":
         """The same objective on `padded_size` rows, of which the added ones have no weight."""
         size, penalty = padded_size(len(self.weights)), self.penalty
-        if size == len(self.weights):
-            return self
         losses, weights = self.losses.padded(size), widened(self.weights, size)
         return replace(
             self, losses=losses, weights=weights, penalty=penalty and penalty.padded(size)

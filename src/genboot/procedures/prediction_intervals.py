@@ -93,7 +93,7 @@ def _residuals(
     count = min(int(copies.sum()), 100 if len(model.rows) <= 1000 else 10)
     rng = random_stream(replicates.sampler.seed, Stream.FOLDS)
     folds = Folds.random(model.units, copies, count, 1, rng)
-    linear = held_out_predictions(exact, own, folds, replicates.runner.plan.grid[0])
+    linear = held_out_predictions(exact, own, folds, replicates.runner.plan.grid[0])[0]
     values = own.family.link(own.response)[folds.rows] - linear
     weights = own.weights[folds.rows] * folds.shares
     kept = np.isfinite(values) & (weights > 0)

@@ -92,6 +92,18 @@ def test_leave_one_out_in_one_step_matches_refits(family):
         assert linear[i] == pytest.approx(design[i] @ refit.params, abs=1e-3 * error)
 
 
+def test_leave_one_out_by_the_quick_solver_knows_a_lost_level():
+    X, y = regression("binomial", 600)
+    X[:, 2] = np.arange(600) < 3
+    y[:3] = 1, 0, 0
+    cv = gb.cross_validate(gb.Model.from_arrays(X, y, "binomial"), folds="loo")
+    assert cv.held_out[0] == 0  # without its one event, the level's coefficient is −inf
+    for i in (1, 5, 9):
+        peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+        expected = peer.fit(np.delete(X, i, 0), np.delete(y, i)).predict_proba(X[[i]])[0, 1]
+        assert cv.held_out[i] == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_folds_solved_together_match_the_precise_paths(seed):
     """Among them are rare columns, huge counts and near separation, which do not all settle."""

@@ -13,7 +13,7 @@ from genboot.procedures.cross_validation.scoring import scorer_for
 from genboot.procedures.row_predictions import RowPredictor
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Solutions, Solver, block_size, split
 from genboot.weights import Folds, Grid, Plan, Point, Sampler, Stream
-from genboot.weights.sampler import Given
+from genboot.weights.sampler import Given, as_scheme
 
 _BLOCK_SECONDS = 0.1
 _BLOCK_COEFFICIENTS = 2**18
@@ -165,7 +165,10 @@ def fold_solver(exact: ExactSolver, grid: Grid, folds: Folds | None) -> Solver:
     small = len(grid) == 1 or len(grid) * len(model.rows) * len(model.terms) <= _PREPARED_ENTRIES
     if exact.follows_path or (many and small):
         # A user's fold can take away even a common level, as a user's own weights can.
-        return exact.for_resampling(Sampler(Given(), model.units, 0), grid, OUTER_TOLERANCE)
+        # Leaving out one unit loses no more than a resample may.
+        single = folds is not None and folds.count >= model.units.count
+        scheme = as_scheme("multinomial") if single else Given()
+        return exact.for_resampling(Sampler(scheme, model.units, 0), grid, OUTER_TOLERANCE)
     return exact
 
 

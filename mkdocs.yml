@@ -50,6 +50,7 @@ nav:
       - predictions.md
       - failures.md
       - quantiles.md
+      - validation.md
       - cross-validation.md
       - lasso-example.md
       - stability.md

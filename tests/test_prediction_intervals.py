@@ -39,6 +39,13 @@ def test_coverage(n, noise, trend):
     np.testing.assert_allclose(np.mean(shares, axis=0), 0.9, atol=0.04)
 
 
+def test_one_far_household_does_not_hide_that_engels_errors_fan_out():
+    model = gb.Model("foodexp ~ income", gb.datasets.load("engel"))
+    table = limits(model, {"income": [500, 2000]})
+    poor, rich = table.upper - table.lower
+    assert rich > 3 * poor
+
+
 def test_a_new_group_has_its_own_intercept():
     rng, group = np.random.default_rng(0), np.arange(600) // 4
     y = 2 * rng.normal(size=150)[group] + rng.normal(size=600)

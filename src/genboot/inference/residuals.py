@@ -49,7 +49,8 @@ def spread_function(
     # Held-out fits of a constant move against their own residual, which is no trend.
     if shares @ x**2 < 4 * (shares @ residuals**2) / count:
         return np.ones_like
-    products = x * (sizes - 1)
+    # By ranks, since one far row with a large residual would otherwise hide the trend.
+    products = _centred_ranks(x, shares) * _centred_ranks(sizes, shares)
     if abs(shares @ products) <= _CLEAR_TREND * np.sqrt(shares @ products**2 / count):
         return np.ones_like
     line, ends = np.array([0.0, 1.0]), np.array([x.min(), x.max()])
@@ -58,3 +59,10 @@ def spread_function(
         line = np.polyfit(x, sizes, 1, w=np.sqrt(shares) / spreads)
     least = max(np.polyval(line, ends).min(), _LEAST_SPREAD)
     return lambda at: np.maximum(np.polyval(line, at - centre), least)
+
+
+def _centred_ranks(values: Array, shares: Array) -> Array:
+    """Weighted mid-ranks, from −½ to ½."""
+    places = np.unique(values, return_inverse=True)[1]
+    tied = np.bincount(places, shares)
+    return (np.cumsum(tied) - tied / 2 - 0.5)[places]

@@ -35,7 +35,7 @@ class ResidualDistribution:
         return self._at(ranks) + low * below - high * above
 
     def _at(self, ranks: Array | float) -> Array:
-        return np.interp(ranks, self._ranks, self._values)
+        return np.asarray(np.interp(ranks, self._ranks, self._values))
 
 
 def spread_function(

@@ -184,7 +184,7 @@ def _curve_audit(
     folds = plan.folds
     assert folds is not None
     sampler, etas = plan.sampler.on(stream), np.unique(grid.eta)
-    scorers = [scorer_for(exact, "deviance", Point(grid.lam.max(), eta)) for eta in etas]
+    scorers = {eta: scorer_for(exact, "deviance", Point(grid.lam.max(), eta)) for eta in etas}
     weights = np.ones((1, folds.n_rows))
     if plan.n_resamples:
         weights = np.vstack([weights, sampler.units.expand(sampler.outer(range(2)))])
@@ -192,11 +192,8 @@ def _curve_audit(
     def curves(solver: Solver) -> Array:
         """Each point is scored by the loss at its own η."""
         sums = np.zeros((len(weights), len(grid)))
-        for scorer, part in product(scorers, split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10)):
-            own, errors = (
-                grid.eta == scorer.eta,
-                HeldOut(solver, grid, scorer)(weights, folds, part),
-            )
+        for eta, part in product(etas, split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10)):
+            own, errors = grid.eta == eta, HeldOut(solver, grid, scorers[eta])(weights, folds, part)
             sums[:, own] += errors.sums.sum(axis=1)[:, own]
         return sums
 

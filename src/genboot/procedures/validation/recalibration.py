@@ -56,7 +56,7 @@ def recalibrated_risks(
     derivatives: Any, theta: Array, weights: Array, precision: float
 ) -> tuple[Array, Array]:
     """The slopes and least total losses (B,) along θ (B, p), for a loss that is no sum of rows."""
-    constant = ~theta.any(axis=1)
+    constant = np.count_nonzero(theta, axis=1) == 0
 
     def evaluate(change: Array, active: Array) -> Derivatives:
         way = theta[active]

@@ -50,9 +50,8 @@ class Scorer:
     @classmethod
     def of(cls, exact: ExactSolver, predictor: RowPredictor, fit: Fit) -> "Scorer":
         model, family, weights = exact.model, predictor.family, predictor.weights
-        count = max(
-            np.count_nonzero(weights), model.units.sizes.sum() if model.units.repeated else 0
-        )
+        individuals = model.units.sizes.sum() if model.units.repeated else 0
+        count = float(max(np.count_nonzero(weights), individuals))
         linear = predictor.linear(fit.solution)[0]
         finite = linear[np.isfinite(linear) & (weights > 0)]
         ends, risks, smoother = np.array([finite.min(), finite.max()]), None, None
@@ -68,7 +67,7 @@ class Scorer:
             smoother = Smoother.of(_bounded(linear[None], ends, weights)[0], weights, family.mean)
         ranks = family.binary or family.has_baseline
         concordance = predictor.concordance() if ranks else None
-        scorer = cls(predictor, ends, False, float(count), concordance, smoother, risks)
+        scorer = cls(predictor, ends, False, count, concordance, smoother, risks)
         if model.penalty is not None or not (model.intercept or family.has_baseline):
             return scorer
         slope = scorer.apparent(fit).scores.get("calibration_slope", np.zeros((1, 1)))[OWN, 0]

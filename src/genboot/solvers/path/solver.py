@@ -174,15 +174,13 @@ class PathSolver:
                 training = np.stack(
                     [folds.without(weights[i // n_folds], i % n_folds) for i in some]
                 )
-                own, first = np.s_[some.start : some.stop], 0
+                own, reached = np.s_[some.start : some.stop], np.zeros(len(some), int)
                 if quick and len(some) > 2:
                     reached, ends[own] = self._together.solve(training, grid, paths[own]), True
-                    own = some.start + np.flatnonzero(reached < len(grid))
-                    training, first = training[own - some.start], reached.min()
-                if len(training):
-                    paths[own, first:], ends[own, first:] = self._by_rows(
-                        training, grid[first:], most
-                    )
+                if (left := reached < len(grid)).any():
+                    rest = np.s_[left, reached.min() :]
+                    found = self._by_rows(training[left], grid[rest[1]], most)
+                    paths[own][rest], ends[own][rest] = found
 
         coefficients = coefficients.reshape(-1, len(grid), p)
         converged = converged.reshape(-1, len(grid))

@@ -13,12 +13,13 @@ from genboot.procedures.cross_validation.scoring import scorer_for
 from genboot.procedures.row_predictions import RowPredictor
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver, Solutions, Solver, block_size, split
 from genboot.weights import Folds, Grid, Plan, Point, Sampler, Stream
-from genboot.weights.sampler import Given
+from genboot.weights.sampler import Given, as_scheme
 
 _BLOCK_SECONDS = 0.1
 _BLOCK_COEFFICIENTS = 2**18
 _PREPARED_ENTRIES = 2**25
 _MOST_AUDITED_FOLDS = 100
+_MANY_FOLDS = 500
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,11 @@ class HeldOut:
         """Whether a division's folds must all be scored in one call."""
         return self.scorer.pooled or self.known is not None
 
+    def width(self, folds: Folds) -> int:
+        """How many of these folds the solver takes through the rows in one pass."""
+        width = getattr(self.solver, "fold_width", None)
+        return width(self.grid.lam) if width and folds.whole else 1
+
     def __call__(self, weights: Array, folds: Folds, chosen: range) -> FoldErrors:
         """Score the `chosen` folds, all of one division, under replicates' weights (B, n)."""
         if self.together:
@@ -123,7 +129,10 @@ def _fits(
 def held_out_predictions(exact: ExactSolver, predictor: Any, folds: Folds, at: Point) -> Array:
     """(levels or 1, entries) each of `folds.rows` on the link's scale, fitted without its fold."""
     grid, ones = Grid.of(*at), np.ones((1, folds.n_rows))
-    held_out = HeldOut(exact, grid, None, one_step_predictions(exact, folds))
+    known = one_step_predictions(exact, folds)
+    held_out = HeldOut(
+        fold_solver(exact, grid, folds) if known is None else exact, grid, None, known
+    )
     return _predictions(held_out, predictor, ones, folds.taken(range(len(folds))))[0]
 
 
@@ -146,14 +155,20 @@ def _predictions(held_out: HeldOut, predictor: RowPredictor, weights: Array, fol
     return linear
 
 
-def fold_solver(exact: ExactSolver, sampler: Sampler, grid: Grid, resampled: bool) -> Solver:
-    """The exact solver for fits without a fold: precise, or quick for the many of a bootstrap."""
-    model = exact.model
+def fold_solver(exact: ExactSolver, grid: Grid, folds: Folds | None) -> Solver:
+    """The exact solver for fits without a fold: precise for a few, or else quick.
+
+    `folds` is None for the folds of resamples.
+    """
+    model, many = exact.model, folds is None or len(folds) >= _MANY_FOLDS
     # A smooth model's quick solver keeps a copy of the data for every value of the grid.
     small = len(grid) == 1 or len(grid) * len(model.rows) * len(model.terms) <= _PREPARED_ENTRIES
-    if exact.follows_path or (resampled and small):
+    if exact.follows_path or (many and small):
         # A user's fold can take away even a common level, as a user's own weights can.
-        return exact.for_resampling(replace(sampler, scheme=Given()), grid, OUTER_TOLERANCE)
+        # Leaving out one unit loses no more than a resample may.
+        single = folds is not None and folds.count >= model.units.count
+        scheme = as_scheme("multinomial") if single else Given()
+        return exact.for_resampling(Sampler(scheme, model.units, 0), grid, OUTER_TOLERANCE)
     return exact
 
 
@@ -169,7 +184,7 @@ def _curve_audit(
     folds = plan.folds
     assert folds is not None
     sampler, etas = plan.sampler.on(stream), np.unique(grid.eta)
-    scorers = [scorer_for(exact, "deviance", Point(grid.lam.max(), eta)) for eta in etas]
+    scorers = {eta: scorer_for(exact, "deviance", Point(grid.lam.max(), eta)) for eta in etas}
     weights = np.ones((1, folds.n_rows))
     if plan.n_resamples:
         weights = np.vstack([weights, sampler.units.expand(sampler.outer(range(2)))])
@@ -177,30 +192,31 @@ def _curve_audit(
     def curves(solver: Solver) -> Array:
         """Each point is scored by the loss at its own η."""
         sums = np.zeros((len(weights), len(grid)))
-        for scorer, part in product(scorers, split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10)):
-            own, errors = (
-                grid.eta == scorer.eta,
-                HeldOut(solver, grid, scorer)(weights, folds, part),
-            )
+        for eta, part in product(etas, split(range(folds.count)[:_MOST_AUDITED_FOLDS], 10)):
+            own, errors = grid.eta == eta, HeldOut(solver, grid, scorers[eta])(weights, folds, part)
             sums[:, own] += errors.sums.sum(axis=1)[:, own]
         return sums
 
-    expected = curves(fold_solver(exact, sampler, grid, resampled=False))
+    expected = curves(fold_solver(exact, grid, folds))
     return lambda solver: float(
         np.nan_to_num(abs(curves(solver) / expected - 1), nan=np.inf, posinf=np.inf).max()
     )
 
 
-def fold_blocks(folds: Folds, n_coefficients: int, cost: float) -> tuple[int, list[range]]:
+def fold_blocks(
+    folds: Folds, n_coefficients: int, cost: float, width: int
+) -> tuple[int, list[range]]:
     """How many replicates, and which folds, go into each block.
 
     Args:
         folds: All the folds.
         n_coefficients: In one solve, over the whole grid.
         cost: Of one solve.
+        width: From `HeldOut.width`.
     """
     room = max(_BLOCK_COEFFICIENTS // n_coefficients, min(16, 2**20 // n_coefficients))
     solves = max(1, min(room, block_size(folds.n_rows), int(_BLOCK_SECONDS / cost)))
+    solves = solves if width == 1 else width
     size = -(-folds.count // -(-folds.count // solves))
     divisions = split(range(len(folds)), folds.count)
     return max(1, solves // folds.count), [part for one in divisions for part in split(one, size)]

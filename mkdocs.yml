@@ -55,12 +55,15 @@ nav:
       - marginal-effects.md
       - failures.md
       - quantiles.md
+      - validation.md
       - cross-validation.md
       - lasso-example.md
       - stability.md
   - Models and solvers:
       - models.md
       - families.md
+      - statistics.md
+      - survival.md
       - random-intercepts.md
       - penalties.md
       - splines.md

@@ -17,6 +17,7 @@ _SOLVERS = (
     ("penalised_quantile", "PenalisedQuantileSolver"),
     ("vector", "VectorSolver"),
     ("vector", "ProximalVectorSolver"),
+    ("levels.solver", "LevelsSolver"),
     ("smooth.solver", "SmoothSolver"),
     ("random_intercept", "RandomInterceptSolver"),
     ("proximal.solver", "ProximalSolver"),

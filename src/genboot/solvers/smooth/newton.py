@@ -52,7 +52,7 @@ def newton(
     floor, parts = 1e-13 if can_diverge else 1e-7, []
     for first in range(0, len(weights), size):
         block, starts = weights[first : first + size], start[first : first + size]
-        delta, hessians, converged = _minimise(derivatives, step, block, starts, goal, floor)
+        delta, hessians, converged = minimise(derivatives, step, block, starts, goal, floor)
         hessians += held
         status = np.where(converged, Status.SOLVED, Status.UNCONVERGED).astype(np.int8)
         flat = np.flatnonzero(converged & ~exceeds(hessians, _FLAT))
@@ -66,7 +66,7 @@ def newton(
     return Solutions.stacked(parts)
 
 
-def _minimise(
+def minimise(
     derivatives: Differentiable,
     propose: Callable[..., tuple[Array, ...]],
     weights: Array,

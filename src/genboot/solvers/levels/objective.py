@@ -97,6 +97,11 @@ class LevelsObjective:
     def size(self) -> int:
         return len(self.scales) + len(self.transform)
 
+    @cached_property
+    def outcomes(self) -> Array:
+        """(outcomes, n) marks all the rows, and then those with each of the family's outcomes."""
+        return np.array([np.ones(len(self.own), bool), *self.family.outcomes(self.response)])
+
     def terms(self, delta: Array) -> Array:
         """The change in the model's terms (..., p), for δ (..., L + 1 + q)."""
         levels, others = np.split(delta, [len(self.scales)], axis=-1)

@@ -12,6 +12,7 @@ _PROBLEMS = (
     ("quantile", "QuantileProblem"),
     ("penalised", "PenalisedProblem"),
     ("expansion", "ExpansionProblem"),
+    ("pooled", "PooledProblem"),
     ("smooth", "SmoothProblem"),
     ("proximal", "ProximalProblem"),
     ("proximal", "PenalisedQuantileProblem"),

@@ -6,7 +6,7 @@ import numpy as np
 
 from genboot.arrays import Array
 
-_FEWEST_LEVELS = 16
+FEWEST_LEVELS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Indicators:
     def of(cls, matrix: Array) -> "Indicators | None":
         """The longest such run in a matrix (n, p), if it is long and most of the columns."""
         n, p = matrix.shape
-        fewest = max(_FEWEST_LEVELS, p // 2)
+        fewest = max(FEWEST_LEVELS, p // 2)
         if np.count_nonzero(matrix[0] == 0) < fewest - 1:
             return None
         ones = matrix == 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from genboot.generator.expansion import ExpansionProblem, ExpansionTask
@@ -24,10 +25,15 @@ _PROBES = 128
 @pytree("n_iterations")
 @dataclass(frozen=True)
 class PooledTask(ExpansionTask):
-    """`hessians` is 1, and `third` (p,) is the third derivative's mean over directions."""
+    """Scores (p, U), a Hessian of 1, and the third derivative's mean (p,) over directions."""
 
     def load(self, weights: Any, position: Any) -> Any:
-        return weights, weights @ self.scores, self.hessians
+        return self.load_unscaled(weights, 1.0)
+
+    def load_unscaled(self, weights: Any, means: Any) -> Any:
+        """Scaling the weights first, or the product the other way round, would double the time."""
+        first = jax.lax.optimization_barrier(self.scores @ weights.T).T
+        return weights / means, first / means, self.hessians
 
     def _curved(self, delta: Any, hessian: Any, share: float) -> Any:
         return hessian * delta + share * self.third * (delta**2).sum(axis=1, keepdims=True)
@@ -49,11 +55,14 @@ class PooledProblem(ExpansionProblem):
     def stage(self, parameters: dict[str, Any]) -> str:
         return super().stage(parameters).replace("expansion", "expansion with a pooled Hessian")
 
+    def guesses(self, weights: Any) -> Any:
+        return None
+
     def unit_factors(self) -> Any:
         return None
 
     def draw_cost(self) -> float:
-        return self._n_units * (1e-9 + 6e-12 * len(self.model.terms))
+        return self._n_units * (1e-9 + 3e-12 * len(self.model.terms))
 
     def training_cost(self) -> float:
         checks = self.n_audit * (1 + self.plan.nested) * self.exact.fit_cost(1)
@@ -71,4 +80,4 @@ class PooledProblem(ExpansionProblem):
             squares = np.sum(delta**2, axis=1)
             bias += squares @ self.loss_gradients(delta, weights)[1]
             total += squares @ squares
-        return cast(PooledTask(scores, np.ones(()), 2 * bias / total, 1), np.float32)
+        return cast(PooledTask(scores.T.copy(), np.ones(()), 2 * bias / total, 1), np.float32)

@@ -19,6 +19,7 @@ from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.levels.objective import LevelsObjective, eliminated
 from genboot.solvers.levels.refits import FAR, WEAK, Refits
 from genboot.solvers.matrices import exceeds
+from genboot.solvers.smooth.closed_forms import code_of
 from genboot.solvers.smooth.linear_derivatives import row_derivatives
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.weights import Grid, Point, Sampler
@@ -83,8 +84,12 @@ class LevelsSolver(SmoothSolver):
 
     def fit_cost(self, n_points: int) -> float:
         n, q = len(self.model.rows), len(self.model.terms) - len(self.indicators.columns)
-        passes = 1 if self.model.family.linear and self.model.family.linear.quadratic else 5
-        return n_points * passes * n * (1.2e-8 + 5e-10 * q + 3e-11 * q * q)
+        family, p = self.model.family.linear, len(self.model.terms)
+        assert family is not None
+        each = 3e-10 + 4e-11 * q + 1e-11 * q * q  # in the kernel
+        if code_of(family) is None:
+            each = 2e-8 + 5e-10 * q + 3e-11 * q * q
+        return n_points * (n * (2e-9 + each * (1 if family.quadratic else 4)) + 4e-8 * p)
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
         model, codes, units = self.model, self.indicators.codes, sampler.units

@@ -93,6 +93,11 @@ class RowDerivatives(Derivatives):
     def supports(objective: Objective) -> bool:
         return objective.separable
 
+    def for_replicates(self, predictors: Design | None) -> "Derivatives":
+        from genboot.solvers.smooth.coloured_derivatives import coloured
+
+        return coloured(self) or self
+
     def information(self, weights: Array) -> Array:
         return self._support_gram(weights)
 
@@ -136,7 +141,7 @@ def _derivatives_along(
     weights = widened(weights, len(objective.tree.weights))
     work = weights.shape[1] * directions.shape[1] << objective.tree.doublings
     size = int(np.clip(2**16 // work, 1, most))
-    function = partial(_derivatives, objective.tree, directions.T)
+    function = partial(hessian_products, objective.tree, directions.T, directions)
     return in_blocks(function, size, delta, weights.astype(float))
 
 
@@ -162,7 +167,8 @@ def _hessians_on_rows(
 
 
 @compiled
-def _derivatives(objective: Objective, axes: Any, delta: Any, weights: Any) -> Any:
+def hessian_products(objective: Objective, axes: Any, onto: Any, delta: Any, weights: Any) -> Any:
+    """Values, gradients and `axes @ Hessian @ onto`."""
     loaded = objective.load(weights)
 
     def total(at: Any) -> Any:
@@ -175,7 +181,7 @@ def _derivatives(objective: Objective, axes: Any, delta: Any, weights: Any) -> A
 
     gradients, hessians, values = _over_axes(along, axes, weights)
     values, gradients = values[0], gradients[0]
-    return values, gradients, hessians.transpose(1, 0, 2) @ axes.T
+    return values, gradients, hessians.transpose(1, 0, 2) @ onto
 
 
 @compiled

@@ -56,6 +56,8 @@ nav:
   - Models and solvers:
       - models.md
       - random-intercepts.md
+      - absorbed-effects.md
+      - instruments.md
       - penalties.md
       - splines.md
       - own-loss.md

@@ -224,6 +224,22 @@ def test_double_bootstrap_saving_and_what_needs_the_effects(data, tmp_path):
         gb.train(model)
 
 
+def test_a_short_panel_is_resampled_by_level_and_has_the_right_standard_error(tmp_path):
+    data = panel(400, 2, kept=1)
+    model = gb.Model("y ~ x + u | firm", data)
+    boot = gb.bootstrap(model, 2000, n_inner=0, rng=0)
+    changes = data.set_index(["year", "firm"])[["y", "x", "u"]]
+    changes = (changes.loc[1] - changes.loc[0]).dropna()
+    expected = sm.OLS(changes.y, changes[["x", "u"]]).fit(cov_type="HC1").bse
+    assert_allclose(boot.standard_error, expected, 0.05)
+    assert "'firm' have few rows each" in str(boot.summary())
+    boot.save(tmp_path / "boot")
+    assert_allclose(gb.load(tmp_path / "boot", model).extend(5).draws, boot.extend(5).draws)
+    for rows in (model, "multinomial"), ({"a": model}, "auto"):
+        by_row = gb.bootstrap(rows[0], 400, n_inner=0, weights=rows[1], rng=0)
+        assert "resampled singly" in str(by_row.summary(0.8))
+
+
 def test_the_command_reads_absorbed_columns_as_labels(data, tmp_path):
     labels = data.firm.map(lambda code: f"{code}" if code else "head office")
     data.assign(firm=labels).to_csv(path := tmp_path / "panel.csv", index=False)

@@ -88,6 +88,7 @@ class Model:
     absorbed: tuple[Array, ...]
     instruments: Array | None
     first_stage: FirstStage | None
+    drawn_whole: str | None = None  # an absorbed factor that a bootstrap took as its clusters
     baselines: Array | None  # each row's stratum, in a family that has a baseline
     groups: Groups | None  # of a random intercept
     crossed: Array | None  # each row's cluster in a second set
@@ -237,7 +238,7 @@ class Model:
         """Whether the units are clusters."""
         if self.stages:
             return "cluster" in self.stages.union.design
-        return self._options["cluster"] is not None or self.groups is not None
+        return self._options["cluster"] is not None or bool(self.groups or self.drawn_whole)
 
     @property
     def selects_terms(self) -> bool:

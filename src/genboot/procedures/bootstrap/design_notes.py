@@ -5,6 +5,7 @@ from scipy.special import chdtrc
 
 from genboot.arrays import Array
 from genboot.errors import listed
+from genboot.model import short_panels
 from genboot.model.model import Model
 from genboot.procedures.bootstrap.replicates import Replicates, without_interval
 from genboot.procedures.quantity import Quantity
@@ -12,7 +13,6 @@ from genboot.procedures.quantity import Quantity
 _VERY_FEW_CLUSTERS = 8
 _FEW_UNITS = 30
 _FEW_TREATED = 4
-_FEW_ROWS_A_LEVEL = 8
 
 
 def warnings(replicates: Replicates, quantity: Quantity) -> list[str]:
@@ -89,19 +89,7 @@ def notes(model: Model, corrected: bool) -> list[str]:
             cause = f"There are only {units.count} clusters{uneven}"
         if cause:
             notes.append(f"{cause}. For such designs gb.wild_bootstrap is the usual test.")
-    return notes + _short_panel(model)
-
-
-def _short_panel(model: Model) -> list[str]:
-    """A resample of rows often leaves a small level with one row, which then says nothing."""
-    n_levels = max((codes.max() + 1 for codes in model.absorbed), default=0)
-    if model.clustered or model.units.sizes.sum() >= _FEW_ROWS_A_LEVEL * n_levels:
-        return []
-    return [
-        "Rows are resampled singly, and the absorbed levels have few each, so standard errors are "
-        "too large: by about 40% with two rows a level, and 10% with five. To resample levels "
-        "whole, pass their factor as cluster=."
-    ]
+    return notes + short_panels.notes(model)
 
 
 def _overdispersion(model: Model, estimate: Array) -> list[str]:

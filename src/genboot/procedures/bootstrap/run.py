@@ -11,6 +11,7 @@ from genboot.errors import GenbootError
 from genboot.limits import require_choice, require_count
 from genboot.model.model import Model
 from genboot.model.several import as_model
+from genboot.model.short_panels import by_levels
 from genboot.procedures.bootstrap.jackknife import Jackknife
 from genboot.procedures.bootstrap.metadata import plain_kind
 from genboot.procedures.bootstrap.replicates import (
@@ -72,6 +73,8 @@ def bootstrap(
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
     """
     exact = exact_solver(as_model(model))
+    if isinstance(weights, str) and weights == "auto" and exact.model.absorbed:
+        exact = exact_solver(by_levels(exact.model))
     if np.asarray(lam).ndim or np.asarray(eta).ndim:
         raise GenbootError(
             "bootstrap takes one lam and one eta. For many levels, use quantile_process."

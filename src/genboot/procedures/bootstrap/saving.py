@@ -8,6 +8,7 @@ from genboot.errors import GenbootError
 from genboot.inference.sample import Inner, Sample, Widening
 from genboot.inference.survey import SurveySample
 from genboot.model.model import Model
+from genboot.model.short_panels import by_levels
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.runner import Runner
 from genboot.result import Packed
@@ -48,6 +49,7 @@ def pack_replicates(replicates: Replicates) -> Packed:
         "demand": runner.plan.describe(),
         "n_inner": replicates.n_inner,
         "automatic": replicates.automatic,
+        "by_levels": runner.exact.model.drawn_whole is not None,
         "checks_extremes": runner.fallback is not None,
     }
     arrays = storage.under("solutions", vars(replicates.solutions))
@@ -61,7 +63,7 @@ def pack_replicates(replicates: Replicates) -> Packed:
 def unpack_replicates(
     model: Model, description: dict[str, Any], arrays: dict[str, Array]
 ) -> Replicates:
-    exact = exact_solver(model)
+    exact = exact_solver(model := by_levels(model) if description.get("by_levels") else model)
     plan = Plan.restored(model, description["demand"], storage.within("demand", arrays), exact.eta)
     if model.lam not in (None, lam := plan.grid[0].lam):
         raise GenbootError(f"The result is for another model. Use model.replace(lam={lam!r}).")

@@ -240,6 +240,23 @@ def test_a_short_panel_is_resampled_by_level_and_has_the_right_standard_error(tm
         assert "resampled singly" in str(by_row.summary(0.8))
 
 
+def test_the_wild_bootstrap_of_counts_agrees_with_dummies(data):
+    data = data[data.groupby("firm")["count"].transform("sum") > 0]
+    absorbed, dummies = (
+        gb.wild_bootstrap(gb.Model(formula, data, "poisson", cluster="firm"), "u", 199, rng=0)
+        for formula in (COUNTS, COUNTS.replace("| firm + year", "+ C(firm) + C(year)"))
+    )
+    assert_allclose(absorbed.statistic, dummies.statistic, 1e-6)
+    assert_allclose(absorbed.conf_int(0.8), dummies.conf_int(0.8), 1e-3)
+
+
+def test_marginal_effects_need_the_effects_under_a_link(data):
+    boot = gb.bootstrap(gb.Model(FORMULA, data), 20, n_inner=0, rng=0)
+    assert_allclose(boot.marginal_effects().draws, boot.draws)
+    with pytest.raises(gb.GenbootError, match="absorbed and not estimated"):
+        gb.bootstrap(gb.Model(COUNTS, data, "poisson"), 20, n_inner=0, rng=0).marginal_effects()
+
+
 def test_the_command_reads_absorbed_columns_as_labels(data, tmp_path):
     labels = data.firm.map(lambda code: f"{code}" if code else "head office")
     data.assign(firm=labels).to_csv(path := tmp_path / "panel.csv", index=False)

@@ -1,5 +1,6 @@
 """A factor with many levels, against statsmodels and against the dense solver."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from genboot.blas import one_blas_thread
 from genboot.design.indicators import Indicators
 from genboot.solvers import exact_solver, reported_coefficients
 from genboot.solvers.levels.solver import LevelsSolver
+from genboot.solvers.smooth.coloured_derivatives import ColouredDerivatives
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.weights import Grid, Plan, Point
 
@@ -96,6 +98,23 @@ def test_hubers_replicates_reach_the_least_loss(data):
         linear = solver.solve(weights, grid).coefficients[:, 0] @ model.design().T
         losses.append(np.sum(weights * model.family.loss(linear, model.response, 1.0), axis=1))
     assert_allclose(*losses, 1e-9)
+
+
+def test_a_loss_of_ones_own_with_many_levels_matches_the_family(data):
+    def loss(theta, row):
+        linear = theta[0] * row["x"] + theta[1:][row["g"]]
+        return jnp.exp(linear) - row["count"] * linear
+
+    data = data.assign(count=data["count"] + data.g.isin([3, 5]))
+    own = gb.Model.from_loss(loss, data[["x", "g", "count"]], np.zeros(25))
+    assert isinstance(exact_solver(own).full_fit(Point(0.0, 0.0)).derivatives, ColouredDerivatives)
+    with pytest.warns(gb.GenbootWarning):
+        found, expected = (
+            gb.bootstrap(model, 60, n_inner=0, weights="multinomial", rng=0).draws
+            for model in (own, gb.Model("count ~ 0 + x + C(g)", data, "poisson"))
+        )
+    assert np.isinf(expected).any()
+    assert_allclose(found, expected, 0, 2e-4)
 
 
 def test_slopes_are_those_with_the_factor_absorbed(data):

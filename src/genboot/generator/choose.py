@@ -37,4 +37,5 @@ def training_problems(exact: ExactSolver, plan: Plan) -> Iterator[TrainingProble
             found = True
             yield kind(exact, plan)
     if not found:
-        raise NoGenerator("No generator serves this family with this penalty. Use method='exact'.")
+        what = "this family with this penalty" if exact.model.penalty else "this kind of model"
+        raise NoGenerator(f"No generator serves {what}. Use method='exact'.")

@@ -37,8 +37,8 @@ def refuse_prediction(table: Table) -> None:
     if table.absorbed:
         raise GenbootError(
             f"The effects of {listed(table.absorbed)} are absorbed and not estimated, so this "
-            "model can neither predict nor be validated on other rows. For a function of the "
-            "slopes, use apply. To predict, write each factor as a term, C(g)."
+            "model has no fitted means to predict, average or validate. For a function of the "
+            "slopes, use apply. For the means, write each factor as a term, C(g)."
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.families import Family
+from genboot.model.absorbed import refuse_prediction
 from genboot.model.changes import Change, Columns, design_changes
 from genboot.model.model import Model
 from genboot.procedures.prediction import linear_predictors, split_terms
@@ -33,6 +34,8 @@ class MarginalEffects:
 
     @classmethod
     def of(cls, model: Model, fit: Fit, variables: Sequence[str] | str | None) -> "MarginalEffects":
+        if not (model.family.linear and model.family.linear.quadratic):
+            refuse_prediction(model.table)  # under a link, absorbed effects scale every slope
         changes, design = design_changes(model, variables), model.column_design
         drift = 0 * fit.estimate if fit.directions is None else fit.directions[1]
         offset = np.zeros(len(model.rows)) + design.offset

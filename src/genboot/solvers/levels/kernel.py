@@ -3,6 +3,8 @@
 import numpy as np
 
 from genboot.arrays import Array, aligned_empty
+from genboot.design.indicators import Indicators
+from genboot.families import LinearFamily
 from genboot.kernels import cached_kernel
 from genboot.lanes import WIDTH, any_of, as_lanes, filled, where
 from genboot.solvers.levels.objective import LevelsObjective
@@ -14,13 +16,16 @@ _LONGEST_MOVE = 2.0  # of a level's linear predictor, since a small level's step
 _MAX_STEPS = 16
 
 
+def may_serve(family: LinearFamily, indicators: Indicators) -> bool:
+    """Whether the loss has a closed form, and every level's sums are short enough for float32."""
+    return code_of(family) is not None and np.bincount(indicators.codes).max() <= 2**14
+
+
 def supports(objective: LevelsObjective) -> bool:
-    """Whether the loss has a closed form, and float32 has the digits and the range for it."""
-    if (code := code_of(objective.family)) is None:
-        return False
-    sizes, scales = np.bincount(objective.indicators.codes), objective.scales[objective.scales > 0]
-    rounding = 1e-7 * (1 + np.abs(objective.linear).max()) * (code != GAUSSIAN)
-    return bool(sizes.max() <= 2**13 and max(rounding / 2e-4, 1e-12) < scales.min() < 1e12)
+    """Whether float32 also has the digits and the range for this fit."""
+    rounding = 1e-7 * (1 + np.abs(objective.linear).max()) * (not objective.family.quadratic)
+    precise = max(rounding / 2e-4, 1e-12) < objective.scales[objective.scales > 0].min() < 1e12
+    return precise and may_serve(objective.family, objective.indicators)
 
 
 def by_newton(

@@ -10,19 +10,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from genboot.arrays import Array
 from genboot.design.indicators import Indicators
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver, Status
+from genboot.solvers.levels import kernel
 from genboot.solvers.levels.objective import LevelsObjective, eliminated
 from genboot.solvers.levels.refits import FAR, WEAK, Refits
 from genboot.solvers.matrices import exceeds
-from genboot.solvers.smooth.closed_forms import code_of
 from genboot.solvers.smooth.linear_derivatives import row_derivatives
 from genboot.solvers.smooth.solver import SmoothSolver
-from genboot.weights import Grid, Point, Sampler
+from genboot.weights import Grid, Point, Sampler, Units
+
+_SELDOM_LOST = 10  # units
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,11 @@ class LevelsSolver(SmoothSolver):
     def supports(model: Model) -> bool:
         if not (SmoothSolver.supports(model) and model.family.linear) or model.penalty is not None:
             return False
-        return Indicators.of(model.design()) is not None
+        if (indicators := Indicators.of(model.design())) is None:
+            return False
+        # Dense steps can be quicker for a few large levels, but never if replicates lose some.
+        cheaper = _cost(model, indicators) < SmoothSolver(model).fit_cost(1)
+        return cheaper or _fewest_units(model, indicators, model.units) < _SELDOM_LOST
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -83,23 +90,12 @@ class LevelsSolver(SmoothSolver):
         yield
 
     def fit_cost(self, n_points: int) -> float:
-        n, q = len(self.model.rows), len(self.model.terms) - len(self.indicators.columns)
-        family, p = self.model.family.linear, len(self.model.terms)
-        assert family is not None
-        each = 3e-10 + 4e-11 * q + 1e-11 * q * q  # in the kernel
-        if code_of(family) is None:
-            each = 2e-8 + 5e-10 * q + 3e-11 * q * q
-        return n_points * (n * (2e-9 + each * (1 if family.quadratic else 4)) + 4e-8 * p)
+        return n_points * _cost(self.model, self.indicators)
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
-        model, codes, units = self.model, self.indicators.codes, sampler.units
-        for outcome in model.family.outcomes(model.response) or [True]:
-            rows = (model.weights > 0) & outcome
-            pairs = np.unique(codes[rows] * units.count + units.labels[rows])
-            counts = np.bincount(pairs // units.count, minlength=codes.max() + 1)
-            if (1 - min(kept_share, 1)) ** counts.min() > 1 / 64:  # as `fragility` would find
-                return True
-        return super()._loses_directions(sampler, kept_share)
+        fewest = _fewest_units(self.model, self.indicators, sampler.units)
+        found = (1 - min(kept_share, 1)) ** fewest > 1 / 64  # as `fragility` would, but slowly
+        return found or super()._loses_directions(sampler, kept_share)
 
     def _about_full_fit(self, point: Point) -> Refits | None:
         if point not in self._refits:
@@ -157,3 +153,23 @@ def _ways_out(objective: LevelsObjective) -> Array | None:
         if not np.abs(objective.slopes(FAR * signs[-1])[~rows]).sum() <= abs(slope) / 2:
             return None
     return np.array(signs)
+
+
+def _cost(model: Model, indicators: Indicators) -> float:
+    family, (n, p) = model.family.linear, model.design().shape
+    assert family is not None
+    q = p - len(indicators.columns)
+    each = 2e-8 + 5e-10 * q + 3e-11 * q * q
+    if kernel.may_serve(family, indicators):
+        each = 3e-10 + 4e-11 * q + 1e-11 * q * q
+    return n * (1e-9 + each * (1 if family.quadratic else 4)) + 4e-8 * p
+
+
+def _fewest_units(model: Model, indicators: Indicators, units: Units) -> int:
+    """In any level, or among its rows with some one outcome."""
+    codes, fewest = indicators.codes, units.count
+    for outcome in model.family.outcomes(model.response) or [np.array(True)]:
+        rows = (model.weights > 0) & outcome
+        pairs = pd.unique(codes[rows] * units.count + units.labels[rows])
+        fewest = min(fewest, np.bincount(pairs // units.count, minlength=codes.max() + 1).min())
+    return int(fewest)

@@ -1,5 +1,6 @@
 """Poisson regression with absorbed effects: Newton's method on the profile likelihood."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -72,7 +73,7 @@ class _Profile:
         return replace(self, columns=columns, basis=basis, own=self.own / error**2)
 
     def as_fit(self) -> WithinFit:
-        """For a δ of 0 that is the minimum."""
+        """At δ = 0, where the scores sum to Newton's step."""
         scores = self.columns.T * (self.own * (self.response - self.baseline))[:, None]
         leverages = self.own * self.baseline * np.sum(self.columns**2, axis=0)
         return WithinFit(self.centre, self.basis, scores, leverages)
@@ -91,6 +92,17 @@ class AbsorbedPoissonSolver(WithinSolver):
 
     def information(self, weights: Array) -> Array:
         return self._profile.information(weights)
+
+    def efficient_scores(self, term: int, null: float) -> Array:
+        from genboot.solvers.smooth.restricted import restricted_fit
+
+        full, ones = self._profile, np.ones((1, len(self.model.rows)))
+        delta = restricted_fit(full, ones, True, full.basis[term], null - full.centre[term])
+        if delta is not None:
+            with suppress(GenbootError, np.linalg.LinAlgError):  # the null may be far out
+                there = full.moved(delta).as_fit()
+                return there.scores @ there.basis[term]
+        return np.nan * ones[0]
 
     def fit_cost(self, n_points: int) -> float:
         p, n_factors = len(self.model.terms), len(self.model.absorbed)

@@ -3,7 +3,6 @@
 from itertools import pairwise, repeat
 from typing import Any
 
-import jax
 import numpy as np
 
 from genboot.arrays import Array, aligned_empty
@@ -18,7 +17,7 @@ from genboot.solvers.smooth.lbfgs import batch_size, lbfgs
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Grid, Point, Units
-from genboot.xla import Resident, cast, fetched, padded_size
+from genboot.xla import Resident, cast, fetched, mapped, padded_size
 
 # `fragility` finds the directions that a resample can lose, by keeping this share of the units. It
 # misses one that rests on 20 units once in 4,000 data sets, and three inner resamples in a million
@@ -50,10 +49,8 @@ class PointSolver:
         )
         n, p = len(fit.objective.weights), len(fit.covariance)
         # Newton's passes are fewer, but each takes every pair of terms. Least squares needs one.
-        most = (
-            20 if self.compiled and fit.objective.losses.family.quadratic else 12 if n < 4096 else 4
-        )
-        if self.compiled and p <= most:
+        steepness = glm_kernel.steepness(fit.objective) if self.compiled else None
+        if steepness is not None and p <= (20 if not steepness else 12 if n < 4096 else 4):
             self.iterate = glm_kernel.by_newton
             return
 
@@ -71,7 +68,7 @@ class PointSolver:
                 spanned = fragile @ fragile.T + self._flattening(units)
                 values, vectors = np.linalg.eigh(spanned)
                 fragile = vectors[:, values > 1e-3]
-        if self.compiled and fragile.size and p <= 32 and n < 4096:
+        if steepness is not None and fragile.size and p <= 32 and n < 4096:
             self.iterate = glm_kernel.by_newton
         elif fragile.size:
             self.screen = self.derivatives.within(fragile)
@@ -203,6 +200,6 @@ def single_precision_suffices(fit: FullFit) -> bool:
     with np.errstate(all="ignore"):
         exact, coarse = (
             derivatives_of(version).gradient(weights)
-            for version in (objective, jax.tree.map(rounded, objective))
+            for version in (objective, mapped(rounded, objective))
         )
     return bool(np.linalg.norm(exact - coarse) < 5e-5 * min(fit.least_error, 1))

@@ -1,5 +1,7 @@
 """The quick path for the commonest losses: `schur_step` in float32, for 32 replicates at once."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from genboot.arrays import Array, aligned_empty
@@ -8,17 +10,27 @@ from genboot.families import LinearFamily
 from genboot.kernels import cached_kernel
 from genboot.lanes import WIDTH, any_of, as_lanes, filled, where
 from genboot.solvers.levels.objective import LevelsObjective
-from genboot.solvers.smooth.closed_forms import GAUSSIAN, code_of, slope_and_curvature
-from genboot.solvers.smooth.glm_kernel import _factorise, _load
+from genboot.solvers.smooth.closed_forms import GAUSSIAN, STEEPNESS, code_of, slope_and_curvature
+from genboot.solvers.smooth.glm_kernel import factorise
+from genboot.solvers.smooth.lane_passes import load
 
 _LEAST_CURVATURE = 0.02
 _LONGEST_MOVE = 2.0  # of a level's linear predictor, since a small level's step can overshoot
 _MAX_STEPS = 16
 
 
+class _Rows(NamedTuple):
+    """What `load` needs."""
+
+    own: Array
+    places: Array
+    table: Array
+    keeps_all: bool = False
+
+
 def may_serve(family: LinearFamily, indicators: Indicators) -> bool:
     """Whether the loss has a closed form, and every level's sums are short enough for float32."""
-    return code_of(family) is not None and np.bincount(indicators.codes).max() <= 2**14
+    return code_of(family) in STEEPNESS and np.bincount(indicators.codes).max() <= 2**14
 
 
 def supports(objective: LevelsObjective) -> bool:
@@ -33,25 +45,28 @@ def by_newton(
 ) -> tuple[Array, Array, Array]:
     """δ, the weight (B, outcomes, L + 1) in each level, and which replicates settled."""
     (count, n), (n_levels, q) = weights.shape, objective.means.shape
-    code, outcomes, blocks = code_of(objective.family), objective.outcomes, -(-count // WIDTH)
+    code, outcomes, blocks = code_of(objective.family) or 0, objective.outcomes, -(-count // WIDTH)
     fits, totals = (
         aligned_empty((blocks, size, WIDTH), np.float32)
         for size in (objective.size + 1, len(outcomes) * n_levels)
     )
     fits[:], totals[:] = 0, 0
     data = objective.scales, objective.columns, objective.linear, objective.response, outcomes
-    sizes = n + 3, n_levels * (2 * q + 2), q, q * (q + 1) // 2, q * (q + 1) // 2
+    own, weights = (np.require(array, np.float32, "CW") for array in (objective.own, weights))
+    sizes = n_levels * (2 * q + 2), q, q * (q + 1) // 2, q * (q + 1) // 2
     reach = objective.scales.max() + np.linalg.norm(objective.columns, axis=1).max()
     _newton(
         code,
+        float(objective.eta),
         objective.indicators.codes,
-        *(np.require(array, np.float32, "CW") for array in (*data, objective.own, weights)),
-        np.empty(n + 3, np.uint32),
+        *(np.require(array, np.float32, "CW") for array in data),
+        _Rows(own, np.empty(n + 3, np.uint32), aligned_empty((n + 3, WIDTH), np.float32)),
+        weights,
         *(aligned_empty((size + 1, WIDTH), np.float32) for size in sizes),
         fits,
         totals,
         tolerance,
-        float(reach * (code != GAUSSIAN)),
+        float(reach * STEEPNESS[code]),
     )
     fits, totals = (array.mT.reshape(blocks * WIDTH, -1)[:count] for array in (fits, totals))
     settled = fits[:, -1] > 0
@@ -62,16 +77,15 @@ def by_newton(
 @cached_kernel(_nrt=False, error_model="numpy")
 def _newton(
     code: int,
+    eta: float,
     codes: Array,
     scales: Array,
     columns: Array,
     linear: Array,
     response: Array,
     outcomes: Array,
-    own: Array,
+    block_rows: _Rows,
     weights: Array,
-    rows: Array,
-    table: Array,
     by_level: Array,
     steps: Array,
     hessians: Array,
@@ -82,12 +96,12 @@ def _newton(
     reach: float,
 ) -> None:
     """`reach` is the most that a step of length 1 changes a row's log curvature."""
-    (n, q), n_levels, zero = columns.shape, len(scales), filled(0)
+    (n, q), n_levels, zero, rows = columns.shape, len(scales), filled(0), block_rows.places
     # A level's sums: of slopes, of curvatures, and of each of those times each column.
-    loaded, sums, width = as_lanes(table), as_lanes(by_level), 2 * q + 2
+    loaded, sums, width = as_lanes(block_rows.table), as_lanes(by_level), 2 * q + 2
     step, hessian, factor = as_lanes(steps), as_lanes(hessians), as_lanes(factors)
     for block in range(len(fits)):
-        count, delta = _load(weights, block * WIDTH, own, rows, table), as_lanes(fits[block])
+        count, delta = load(block_rows, weights, block * WIDTH), as_lanes(fits[block])
         held = as_lanes(totals[block])
         for k in range(len(outcomes)):
             for i in range(count):
@@ -109,7 +123,7 @@ def _newton(
                 for j in range(q):
                     at += delta[n_levels + j] * columns[row, j]
                 slope, curvature = slope_and_curvature(
-                    code, at + linear[row], filled(response[row])
+                    code, eta, at + linear[row], filled(response[row])
                 )
                 slope, curvature = slope * loaded[i], curvature * loaded[i]
                 sums[first] += slope
@@ -135,8 +149,8 @@ def _newton(
                     for k in range(j + 1):
                         hessian[place] -= mean * sums[first + 2 + k]
                         place += 1
-            moving *= _factorise(hessian, _LEAST_CURVATURE, q, factor)
-            _factorise(hessian, 0.0, q, factor)
+            moving *= factorise(hessian, _LEAST_CURVATURE, q, factor)
+            factorise(hessian, 0.0, q, factor)
             for j in range(q):
                 for k in range(j):
                     step[j] -= factor[j * (j + 1) // 2 + k] * step[k]

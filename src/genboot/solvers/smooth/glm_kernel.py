@@ -77,7 +77,7 @@ def _run(
 
 
 @register_jitable(_nrt=False)
-def _factorise(hessian: Any, shift: float, p: int, factor: Any) -> Any:
+def factorise(hessian: Any, shift: float, p: int, factor: Any) -> Any:
     """`H − shift·I = L D Lᵀ`, with 1/D on the diagonal of `factor`. Marks the definite lanes."""
     definite = filled(1)
     for j in range(p):
@@ -114,8 +114,8 @@ def _newton(
             for j in range(p):
                 squared += step[j] * step[j]
             delta[p] = where(moving, squared, delta[p])
-            moving *= _factorise(hessian, least, p, factor)
-            _factorise(hessian, 0.0, p, factor)
+            moving *= factorise(hessian, least, p, factor)
+            factorise(hessian, 0.0, p, factor)
             for j in range(p):
                 for k in range(j):
                     step[j] -= factor[j * (j + 1) // 2 + k] * step[k]

@@ -15,6 +15,7 @@ from genboot.solvers import exact_solver, reported_coefficients
 from genboot.solvers.levels.solver import LevelsSolver
 from genboot.solvers.smooth.coloured_derivatives import ColouredDerivatives
 from genboot.solvers.smooth.solver import SmoothSolver
+from genboot.solvers.vector import VectorSolver
 from genboot.weights import Grid, Plan, Point
 
 RESPONSES = {"gaussian": "y", "binomial": "event", "poisson": "count", "gamma": "amount"}
@@ -66,12 +67,16 @@ def test_a_weighted_fit_matches_statsmodels(data, family):
         ("count ~ C(g) + offset(log(size))", "poisson", {}),
         ("count ~ x + C(g) + I(u * (count == 0) * rare)", "poisson", {"cluster": "g"}),
         ("amount ~ x + C(g)", "gamma", {"case_weights": "size"}),
+        ("I(count * g % 7) ~ x + C(g)", "negbin", {"case_weights": "size"}),
+        ("count ~ x + C(g)", "negbin", {"cluster": "g"}),
+        ("np.minimum(count, 2) ~ C(g) + x", "ordinal", {"cluster": "g"}),
     ],
 )
 @one_blas_thread()
 def test_replicates_and_their_failures_match_the_dense_solver(data, formula, family, options):
     model = gb.Model(formula, data, family, **options)
-    coded, dense, grid = exact_solver(model), SmoothSolver(model), Grid.of(0.0, 0.0)
+    coded, grid = exact_solver(model), Grid.of(0.0, 0.0)
+    dense = (VectorSolver if model.family.vector else SmoothSolver)(model)
     assert isinstance(coded, LevelsSolver)
     sampler = Plan.of(model, "multinomial", 0, grid).sampler
     weights = np.vstack([np.ones(len(data)), sampler.units.expand(sampler.outer(range(40)))])

@@ -17,6 +17,7 @@ _SOLVERS = (
     ("quantile", "QuantileSolver"),
     ("penalised", "PenalisedSolver"),
     ("penalised_quantile", "PenalisedQuantileSolver"),
+    ("vector", "LevelsVectorSolver"),
     ("vector", "VectorSolver"),
     ("vector", "ProximalVectorSolver"),
     ("levels.solver", "LevelsSolver"),

@@ -12,6 +12,7 @@ from genboot.model.model import Model
 from genboot.solvers.choose import exact_solver
 from genboot.solvers.exact import ExactSolver, Fit, loses_directions
 from genboot.solvers.interface import Solutions, Solver, Status
+from genboot.solvers.levels.solver import LevelsSolver
 from genboot.solvers.one_unit import decided_directions
 from genboot.solvers.proximal.solver import ProximalSolver
 from genboot.solvers.smooth.solver import SmoothSolver
@@ -84,6 +85,18 @@ class VectorSolver(_Vector, SmoothSolver):
     @staticmethod
     def supports(model: Model) -> bool:
         return model.family.vector is not None and SmoothSolver.supports(model)
+
+
+class LevelsVectorSolver(_Vector, LevelsSolver):
+    """With no penalty, and a factor of many levels."""
+
+    @staticmethod
+    def supports(model: Model) -> bool:
+        return model.family.vector is not None and LevelsSolver.supports(model)
+
+    def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
+        lost = self._loses_levels(sampler, kept_share)
+        return lost or super()._loses_directions(sampler, kept_share)
 
 
 class ProximalVectorSolver(_Vector, ProximalSolver):

@@ -6,7 +6,7 @@ import numpy as np
 
 from genboot.arrays import Array, aligned_empty
 from genboot.design.indicators import Indicators
-from genboot.families import LinearFamily
+from genboot.families import Family
 from genboot.kernels import cached_kernel
 from genboot.lanes import WIDTH, any_of, as_lanes, filled, where
 from genboot.solvers.levels.objective import LevelsObjective
@@ -28,14 +28,15 @@ class _Rows(NamedTuple):
     keeps_all: bool = False
 
 
-def may_serve(family: LinearFamily, indicators: Indicators) -> bool:
+def may_serve(family: Family, indicators: Indicators) -> bool:
     """Whether the loss has a closed form, and every level's sums are short enough for float32."""
-    return code_of(family) in STEEPNESS and np.bincount(indicators.codes).max() <= 2**14
+    served = family.linear is not None and code_of(family.linear) in STEEPNESS
+    return served and np.bincount(indicators.codes).max() <= 2**14
 
 
 def supports(objective: LevelsObjective) -> bool:
     """Whether float32 also has the digits and the range for this fit."""
-    rounding = 1e-7 * (1 + np.abs(objective.linear).max()) * (not objective.family.quadratic)
+    rounding = 1e-7 * (1 + np.abs(objective.linear).max()) * (not objective.quadratic)
     precise = max(rounding / 2e-4, 1e-12) < objective.scales[objective.scales > 0].min() < 1e12
     return precise and may_serve(objective.family, objective.indicators)
 

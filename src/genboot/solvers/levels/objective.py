@@ -6,7 +6,7 @@ other terms (Prentice and Gloeckler 1978), and costs n·q² whatever the number 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from genboot.design.design import Design
 from genboot.design.indicators import Indicators
 from genboot.design.products import Gram
 from genboot.design.rank import independent_columns, triangular_factor
-from genboot.families import LinearFamily
 from genboot.kernels import cached_kernel
 from genboot.solvers.matrices import solve_shifted
 from genboot.solvers.smooth.linear_derivatives import row_derivatives
@@ -41,7 +40,7 @@ class LevelsObjective:
         transform: (q, q) takes their δ to their terms.
     """
 
-    family: LinearFamily
+    family: Any
     eta: float
     indicators: Indicators
     intercept: bool
@@ -56,11 +55,41 @@ class LevelsObjective:
     transform: Array
 
     @classmethod
+    def started(cls, design: Design, y: Array, **fields: Any) -> tuple[Self | None, Array]:
+        """The loss near some rough terms, and those terms."""
+        linear, ones = fields["family"].start(y), np.ones(len(y))
+        if not (rough := cls.whitened(design, ones, ones, linear, y, **fields)):
+            return None, ones[:0]
+        gap = design.weights * (linear - design.offset)
+        delta = rough.indicators.totals(gap) * rough.scales, gap @ rough.columns
+        return rough, rough.terms(np.concatenate(delta))
+
+    @classmethod
+    def about(
+        cls, design: Design, y: Array, theta: Array, finite: Array, **fields: Any
+    ) -> Self | None:
+        """With δ = 0 at these terms."""
+        family, linear = fields["family"], design.linear(theta)
+        if family.location:  # residuals keep digits that a large response would lose
+            linear, y = 0 * linear, y - linear
+        curvatures = row_derivatives(family, fields["eta"], linear, y)[2]
+        curvatures = curvatures + 1e-3 * family.linear_tails * max(curvatures.mean(), 0.01)
+        return cls.whitened(design, curvatures, finite, linear, y, **fields)
+
+    @classmethod
     def whitened(
-        cls, design: Design, own: Array, curvatures: Array, finite: Array, **fields: Any
-    ) -> "LevelsObjective | None":
-        """None if the rows whose level is `finite` leave some other term undetermined."""
-        indicators, weights = fields["indicators"], own * curvatures
+        cls,
+        design: Design,
+        curvatures: Array,
+        finite: Array,
+        linear: Array,
+        y: Array,
+        **fields: Any,
+    ) -> Self | None:
+        """None if the loss is not convex here, or the `finite` rows leave a term undetermined."""
+        indicators, weights = fields["indicators"], design.weights * curvatures
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            return None
         raw = np.delete(design.matrix, np.r_[: design.intercept + 0, indicators.columns], axis=1)
         totals, q = indicators.totals(weights), raw.shape[1]
         inverse = 1 / np.where(totals > 0, totals, 1)
@@ -76,7 +105,9 @@ class LevelsObjective:
             transform = np.linalg.inv(triangular_factor(columns, weights * finite))
         return cls(
             intercept=design.intercept,
-            own=own,
+            own=design.weights,
+            linear=linear,
+            response=y,
             curvatures=curvatures,
             finite=finite,
             scales=np.sqrt(inverse),
@@ -86,7 +117,7 @@ class LevelsObjective:
             **fields,
         )
 
-    def rescaled(self, error: float) -> "LevelsObjective":
+    def rescaled(self, error: float) -> Self:
         """With this distance as the unit of δ, and the same Hessian."""
         names = "scales", "columns", "means", "transform"
         return replace(
@@ -97,10 +128,22 @@ class LevelsObjective:
     def size(self) -> int:
         return len(self.scales) + len(self.transform)
 
+    @property
+    def quadratic(self) -> bool:
+        return self.family.linear is not None and self.family.quadratic
+
+    def needed_rows(self) -> list[Array]:
+        """Masks of the rows, such as events, without which a level runs off to infinity."""
+        return self.family.outcomes(self.response)
+
+    def totals(self, weights: Array) -> Array:
+        """(B, outcomes, L + 1) the sums of weights (B, n)."""
+        return (self._members @ weights.T).T.reshape(len(weights), -1, len(self.scales))
+
     @cached_property
     def outcomes(self) -> Array:
-        """(outcomes, n) marks all the rows, and then those with each of the family's outcomes."""
-        return np.array([np.ones(len(self.own), bool), *self.family.outcomes(self.response)])
+        """(outcomes, n) marks all the rows, and then each of `needed_rows`."""
+        return np.array([np.ones(len(self.own), bool), *self.needed_rows()])
 
     def terms(self, delta: Array) -> Array:
         """The change in the model's terms (..., p), for δ (..., L + 1 + q)."""
@@ -131,9 +174,9 @@ class LevelsObjective:
             at = delta[first : first + step]
             linear = (at[:, :count] * self.scales).take(self.indicators.codes, axis=1)
             linear += self.linear
-            linear += at[:, count:] @ self.columns.T
-            rows = row_derivatives(self.family, self.eta, linear, self.response)
-            parts.append(self._summed(weights[first : first + step], *rows))
+            linear += at[:, count : count + len(self.transform)] @ self.columns.T
+            with np.errstate(all="ignore"):  # a step too far overflows, and is then rejected
+                parts.append(self._evaluated(linear, at, weights[first : first + step]))
         values, gradients, hessians = map(np.concatenate, zip(*parts, strict=True))
         return values, gradients, hessians
 
@@ -142,21 +185,32 @@ class LevelsObjective:
         zeros = np.zeros(weights.shape)
         return self._summed(weights, zeros, zeros, zeros + self.curvatures)[2]
 
+    def _evaluated(self, linear: Array, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
+        return self._summed(weights, *row_derivatives(self.family, self.eta, linear, self.response))
+
     def _summed(self, weights: Array, *rows: Array) -> tuple[Array, Array, Array]:
         (count, q), n_fits = self.means.shape, len(weights)
-        gradients, hessians = np.zeros((n_fits, self.size)), np.zeros((n_fits, self.size, q + 1))
+        gradients = np.zeros((n_fits, self.size))
+        hessians = np.zeros((n_fits, self.size, self.size - count + 1))
         losses, slopes, curvatures = (np.require(part, float, "CW") for part in rows)
         data = self.indicators.codes, self.scales, self.columns
         values = _add_levels(*data, weights, losses, slopes, curvatures, gradients, hessians)
         if q:
-            with np.errstate(all="ignore"):  # a step too far overflows, and is then rejected
-                gradients[:, count:] = slopes @ self.columns
-                hessians[:, count:, :q] = self._gram(curvatures)
+            gradients[:, count : count + q] = slopes @ self.columns
+            hessians[:, count : count + q, :q] = self._gram(curvatures)
         return values, gradients, hessians
 
     @cached_property
     def _gram(self) -> Gram:
         return Gram(self.columns)
+
+    @cached_property
+    def _members(self) -> Any:
+        from scipy.sparse import csr_array, vstack
+
+        n = len(self.own)
+        places, shape = (self.indicators.codes, np.arange(n)), (len(self.scales), n)
+        return vstack([csr_array((rows * 1.0, places), shape) for rows in self.outcomes])
 
 
 def eliminated(hessians: Array, damping: Array | float = 0.0) -> tuple[Array, Array, Array]:
@@ -170,11 +224,14 @@ def eliminated(hessians: Array, damping: Array | float = 0.0) -> tuple[Array, Ar
 
 
 def schur_step(hessians: Array, damping: Array, gradients: Array, *_: Any) -> tuple[Array, ...]:
-    """As `newton_step`. A Hessian that is not definite is left for the caller to notice."""
+    """As `newton_step`. Where the Hessian is not definite, it still goes downhill."""
     inverse, moves, complement = eliminated(hessians, damping)
     levels, others = np.split(gradients, [inverse.shape[1]], axis=1)
     descent = (levels[:, None] @ moves)[:, 0] - others
-    others = solve_shifted(complement, damping + _SHIFT, descent)[0]
+    others, definite = solve_shifted(complement, damping + _SHIFT, descent)
+    if len(bad := np.flatnonzero(~definite & np.isfinite(complement).all(axis=(1, 2)))):
+        shifts = damping[bad] + _SHIFT - 2 * np.linalg.eigvalsh(complement[bad])[:, 0]
+        others[bad] = solve_shifted(complement[bad], shifts, descent[bad])[0]
     steps = np.hstack([-levels * inverse - (moves @ others[:, :, None])[:, :, 0], others])
     return steps, -np.sum(steps * gradients, axis=1), np.ones(len(steps), bool)
 
@@ -203,7 +260,7 @@ def _add_levels(
             curvature = curvatures[b, i] = weight * (curvatures[b, i] if weight else 0.0)
             gradients[b, level] += slope * scales[level]
             curvature *= scales[level]
-            hessians[b, level, q] += curvature * scales[level]
+            hessians[b, level, -1] += curvature * scales[level]
             for j in range(q):
                 hessians[b, level, j] += curvature * columns[i, j]
         values[b] = total

@@ -5,7 +5,6 @@ A level that a replicate lacks, or whose rows all have one outcome, is settled b
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -51,13 +50,11 @@ class Refits:
         """As `minimise`, for weights that include the model's own."""
         family, origin = self.objective.family, np.zeros((len(weights), self.objective.size))
         # After a last step of this squared length, the error is well below it.
-        goal = np.inf if family.quadratic else self.tolerance / 10 * (not family.linear_tails)
+        goal = (
+            np.inf if self.objective.quadratic else self.tolerance / 10 * (not family.linear_tails)
+        )
         floor = 1e-7 if family.linear_tails else 1e-13
         return minimise(self.objective, schur_step, weights, origin, goal, floor)
-
-    def totals(self, weights: Array) -> Array:
-        """(B, outcomes, L + 1) the sums of weights (B, n)."""
-        return (self._members @ weights.T).T.reshape(len(weights), -1, len(self.objective.scales))
 
     def lost_levels(self, totals: Array) -> tuple[Array, Array]:
         """(B, L + 1) twice: the levels with no rows, and ±1 for those that run off to infinity."""
@@ -72,7 +69,7 @@ class Refits:
         objective, count = self.objective, len(self.objective.scales)
         means = weights @ objective.own / objective.own.sum()
         weights = weights * objective.own / np.where(means > 0, means, 1)[:, None]
-        absent, drift = self.lost_levels(totals := self.totals(weights))
+        absent, drift = self.lost_levels(totals := objective.totals(weights))
         if drift.any():
             weights *= (drift == 0).take(objective.indicators.codes, axis=1)
         delta, hessians, sound = self.minimum(weights)
@@ -84,7 +81,7 @@ class Refits:
             _, moves, information = eliminated(objective.information(weights[flat]))
             values, vectors = np.linalg.eigh(information)
             null = vectors * (values < _FLAT)[:, None]
-            others = null @ null.mT @ generic_vectors(1, len(objective.transform))[0]
+            others = null @ null.mT @ generic_vectors(1, objective.size - count)[0]
             free[flat] = np.hstack([-(moves @ others[:, :, None])[:, :, 0], others])
             rest = information if objective.family.linear_tails else complement[flat]
             sound[flat] = exceeds(rest + null @ null.mT, WEAK)
@@ -113,11 +110,3 @@ class Refits:
     @cached_property
     def _compiled(self) -> bool:
         return self.tolerance > 0 and kernel.supports(self.objective)
-
-    @cached_property
-    def _members(self) -> Any:
-        from scipy.sparse import csr_array, vstack
-
-        objective, n = self.objective, len(self.objective.own)
-        places, shape = (objective.indicators.codes, np.arange(n)), (len(objective.scales), n)
-        return vstack([csr_array((rows * 1.0, places), shape) for rows in objective.outcomes])

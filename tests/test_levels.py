@@ -90,6 +90,8 @@ def test_replicates_and_their_failures_match_the_dense_solver(data, formula, fam
         assert_allclose((found / errors)[finite], (expected / errors)[finite], 0, tolerance)
         infinite = np.isinf(found) & np.isinf(expected)
         assert_array_equal(found[infinite], expected[infinite])
+    # Only a term that runs off to infinity in the full data needs the dense fit.
+    assert (coded._about_full_fit(grid[0]) is None) == ("count == 0" in formula)
     estimated = finite[0, 0]
     assert_allclose(fit.influence()[:, estimated], known.influence()[:, estimated], atol=1e-6)
 

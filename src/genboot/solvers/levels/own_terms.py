@@ -1,4 +1,4 @@
-"""Many levels in a family with one predictor and m terms of its own: a dispersion, or cut points."""
+"""Many levels in a family with one predictor and m terms of its own: α, or cut points."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

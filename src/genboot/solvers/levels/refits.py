@@ -3,7 +3,7 @@
 A level that a replicate lacks, or whose rows all have one outcome, is settled by counting.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,13 +28,22 @@ class Refits:
     Attributes:
         centre: (p,) the terms at δ = 0.
         signs: For each of the family's outcomes, the way that a level without it runs off.
-        tolerance: In standard errors, or 0 for as precisely as can be.
+        tolerance: As a distance in δ, or 0 for as precisely as can be.
     """
 
     objective: LevelsObjective
     centre: Array
     signs: Array
     tolerance: float = 0.0
+
+    def to_tolerance(self, tolerance: float) -> "Refits":
+        """For this many standard errors, which may be far smaller in some levels than in most."""
+        objective = self.objective
+        if tolerance and not objective.quadratic:
+            scores = objective.own * objective.finite * objective.slopes()
+            errors = np.sqrt(objective.indicators.totals(scores**2)) * objective.scales
+            tolerance *= max(errors[errors > 1e-6].min(initial=1), 0.01)
+        return replace(self, tolerance=tolerance)
 
     def solve(self, weights: Array) -> Solutions:
         """Those in which other terms run off to infinity are marked as unconverged."""
@@ -50,9 +59,8 @@ class Refits:
         """As `minimise`, for weights that include the model's own."""
         family, origin = self.objective.family, np.zeros((len(weights), self.objective.size))
         # After a last step of this squared length, the error is well below it.
-        goal = (
-            np.inf if self.objective.quadratic else self.tolerance / 10 * (not family.linear_tails)
-        )
+        goal = self.tolerance / 10 * (not family.linear_tails)
+        goal = np.inf if self.objective.quadratic else goal
         floor = 1e-7 if family.linear_tails else 1e-13
         return minimise(self.objective, schur_step, weights, origin, goal, floor)
 

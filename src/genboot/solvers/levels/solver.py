@@ -5,7 +5,7 @@ Only a fit in which other terms than the levels run off to infinity goes to the 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -82,7 +82,7 @@ class LevelsSolver(SmoothSolver):
         if None in refits.values():
             return super()._solver(sampler, grid, tolerance)
         return _Replicates(
-            {point: replace(own, tolerance=tolerance) for point, own in refits.items()},
+            {point: own.to_tolerance(tolerance) for point, own in refits.items()},
             partial(SmoothSolver._solver, self, None, tolerance=0.0),
         )
 

@@ -146,8 +146,8 @@ class AbsorbedPoissonSolver(WithinSolver):
         involved = np.abs(directions @ basis.T) > 1e-3 * np.linalg.norm(basis, axis=1)
         return GenbootError(
             "There is separation in the full data: with the absorbed effects, "
-            f"{listed(np.array(self.model.terms)[involved.any(axis=0)])} has no finite estimate, as "
-            "when every count is 0 where an indicator is 1. Leave out the term and those rows."
+            f"{listed(np.array(self.model.terms)[involved.any(axis=0)])} has no finite estimate, "
+            "as when every count is 0 where an indicator is 1. Leave out the term and those rows."
         )
 
 

@@ -19,6 +19,7 @@ gb.solve(gb.Model("y ~ (1 | g)", {"y": y, "g": np.arange(len(y)) % 20}))
 panel = {"y": np.abs(y), "x": X[:, 0], "g": np.arange(len(y)) % 20, "t": np.arange(len(y)) % 7}
 for family in ("gaussian", "poisson"):
     gb.solve(gb.Model("y ~ x | g + t", panel, family))
+gb.bootstrap(gb.Model("y ~ x + C(g)", panel, cluster="g"), 20, n_inner=0)
 gb.bootstrap(gb.Model.from_arrays(X, y, "huber"), 20, n_inner=0)
 gb.bootstrap(gb.Model.from_arrays(X, np.column_stack([np.abs(y), y > 0]), "cox"), 20, n_inner=0)
 gb.bootstrap(gb.kaplan_meier("Surv(y, g > 5) ~ 1", panel, 1), 20, n_inner=0)

@@ -42,7 +42,7 @@ class Effects:
 
     def grams(self, columns: Array, own: Array, weights: Array) -> Array:
         """(B, q, q) products of the residuals of columns (q, n), under weights (B, n) · `own`."""
-        arrays = (np.require(array, float, "CW") for array in (columns, own, weights))
+        arrays = (np.require(array, float, ["C", "W"]) for array in (columns, own, weights))
         return within_grams(self.codes, self.layout, *arrays)
 
     def cost(self, n_columns: int) -> float:

@@ -67,10 +67,10 @@ def why_dropped(table: Table, weights: Array, kept: Array) -> str:
     """Name the terms that are not kept, and the cause."""
     assert table.design is not None
     names, messages = np.array(table.terms)[~kept], []
-    explained = np.zeros(len(names), bool)
+    explained: Array = np.zeros(len(names), bool)
     if table.absorbed:
         tempered = tempered_weights(table.design, weights)
-        explained = ~within_columns(table, table.design[:, ~kept], tempered).any(axis=0)
+        explained = np.abs(within_columns(table, table.design[:, ~kept], tempered)).max(0) == 0
     if explained.any():
         messages.append(
             f"Dropped {listed(names[explained])}: absorbed by the effects of "

@@ -67,7 +67,8 @@ def first_stage(
     if not terms:
         raise GenbootError(
             "No endogenous term is left: the other terms or the absorbed effects explain "
-            f"{listed(np.array(table.terms)[~is_exogenous]) or 'it'} exactly. Leave some of those out."
+            f"{listed(np.array(table.terms)[~is_exogenous]) or 'it'} exactly. "
+            "Leave some of those out."
         )
     exogenous, endogenous = (table.design[:, kept & part] for part in (is_exogenous, ~is_exogenous))
     with one_blas_thread():

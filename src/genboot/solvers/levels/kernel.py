@@ -53,14 +53,14 @@ def by_newton(
     )
     fits[:], totals[:] = 0, 0
     data = objective.scales, objective.columns, objective.linear, objective.response, outcomes
-    own, weights = (np.require(array, np.float32, "CW") for array in (objective.own, weights))
+    own, weights = (np.require(array, np.float32, ["C", "W"]) for array in (objective.own, weights))
     sizes = n_levels * (2 * q + 2), q, q * (q + 1) // 2, q * (q + 1) // 2
     reach = objective.scales.max() + np.linalg.norm(objective.columns, axis=1).max()
     _newton(
         code,
         float(objective.eta),
         objective.indicators.codes,
-        *(np.require(array, np.float32, "CW") for array in data),
+        *(np.require(array, np.float32, ["C", "W"]) for array in data),
         _Rows(own, np.empty(n + 3, np.uint32), aligned_empty((n + 3, WIDTH), np.float32)),
         weights,
         *(aligned_empty((size + 1, WIDTH), np.float32) for size in sizes),

@@ -192,7 +192,7 @@ class LevelsObjective:
         (count, q), n_fits = self.means.shape, len(weights)
         gradients = np.zeros((n_fits, self.size))
         hessians = np.zeros((n_fits, self.size, self.size - count + 1))
-        losses, slopes, curvatures = (np.require(part, float, "CW") for part in rows)
+        losses, slopes, curvatures = (np.require(part, float, ["C", "W"]) for part in rows)
         data = self.indicators.codes, self.scales, self.columns
         values = _add_levels(*data, weights, losses, slopes, curvatures, gradients, hessians)
         if q:

@@ -41,7 +41,7 @@ class _Profile:
 
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:
         data = self.columns, self.own, self.response, self.baseline, delta, relative(weights)
-        arrays = (np.require(array, float, "CW") for array in data)
+        arrays = (np.require(array, float, ["C", "W"]) for array in data)
         return profile(self.effects.codes, self.effects.layout, *arrays)
 
     def information(self, weights: Array) -> Array:

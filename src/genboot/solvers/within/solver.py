@@ -102,7 +102,7 @@ class WithinSolver(ExactSolver):
                 sampler.units,
                 min(kept_share, 1),
             ).size
-            for rows in outcomes or [True]
+            for rows in outcomes or [np.array(True)]
         )
 
 

@@ -51,9 +51,8 @@ class Network:
 
     def __call__(self, task: Task, weights: Any, position: Any) -> tuple[Any, Any]:
         """δ (B, p) for weights (B, m), and what the task loaded on the way."""
-        given, means = weights, jnp.maximum(weights.mean(axis=1, keepdims=True), 1e-30)
-        weights, unscaled = weights / means, getattr(task, "load_unscaled", None)
-        loaded = unscaled(given, means) if unscaled else task.load(weights, position)
+        given, weights = weights, weights / jnp.maximum(weights.mean(axis=1, keepdims=True), 1e-30)
+        loaded = task.load(given if getattr(task, "scales_weights", False) else weights, position)
         if self.architecture == "anchored":
             return task.anchored(self.parameters, loaded), loaded
         return plain.forward(self.parameters, weights, position), loaded

@@ -25,15 +25,14 @@ _PROBES = 128
 @pytree("n_iterations")
 @dataclass(frozen=True)
 class PooledTask(ExpansionTask):
-    """Scores (p, U), a Hessian of 1, and the third derivative's mean (p,) over directions."""
+    """Scores (U, p + 1) ending in ones, a Hessian of 1, and the mean third derivative (p,)."""
+
+    scales_weights = True  # passes of their own would take as long as the product
 
     def load(self, weights: Any, position: Any) -> Any:
-        return self.load_unscaled(weights, 1.0)
-
-    def load_unscaled(self, weights: Any, means: Any) -> Any:
-        """Scaling the weights first, or the product the other way round, would double the time."""
-        first = jax.lax.optimization_barrier(self.scores @ weights.T).T
-        return weights / means, first / means, self.hessians
+        sums = weights @ self.scores
+        means = jax.numpy.maximum(sums[:, -1:] / weights.shape[1], 1e-30)
+        return weights / means, sums[:, :-1] / means, self.hessians
 
     def _curved(self, delta: Any, hessian: Any, share: float) -> Any:
         return hessian * delta + share * self.third * (delta**2).sum(axis=1, keepdims=True)
@@ -80,4 +79,5 @@ class PooledProblem(ExpansionProblem):
             squares = np.sum(delta**2, axis=1)
             bias += squares @ self.loss_gradients(delta, weights)[1]
             total += squares @ squares
-        return cast(PooledTask(scores.T.copy(), np.ones(()), 2 * bias / total, 1), np.float32)
+        rows = np.pad(scores, [(0, 0), (0, 1)], constant_values=1)
+        return cast(PooledTask(rows, np.ones(()), 2 * bias / total, 1), np.float32)

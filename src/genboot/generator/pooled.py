@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from genboot.generator.expansion import ExpansionProblem, ExpansionTask
-from genboot.generator.unit_derivatives import unit_scores
 from genboot.solvers import ExactSolver, block_size, split
 from genboot.solvers.smooth.solver import SmoothSolver
 from genboot.weights import Plan, Stream, random_stream
@@ -71,13 +70,13 @@ class PooledProblem(ExpansionProblem):
     def _task(self) -> PooledTask:
         """The bias comes from the loss's gradients at the first-order map, for some weights."""
         p, units = len(self.model.terms), self.units
-        scores = unit_scores(self._derivatives, units, np.zeros(p)).astype(np.float32)
+        scores = np.ones((units.count, p + 1), np.float32)
+        scores[:, :p] = units.collect(self._derivatives.scores())
         rng, bias, total = random_stream(self.plan.sampler.seed, Stream.NETWORK, 0), 0, 1e-300
         for block in split(range(_PROBES), block_size(len(self.model.rows))):
             weights = self.plan.training_weights(block, rng).astype(np.float32, copy=False)
-            delta = -(weights @ scores)
+            delta = -(weights @ scores)[:, :p]
             squares = np.sum(delta**2, axis=1)
             bias += squares @ self.loss_gradients(delta, weights)[1]
             total += squares @ squares
-        rows = np.pad(scores, [(0, 0), (0, 1)], constant_values=1)
-        return cast(PooledTask(rows, np.ones(()), 2 * bias / total, 1), np.float32)
+        return cast(PooledTask(scores, np.ones(()), 2 * bias / total, 1), np.float32)

@@ -63,6 +63,8 @@ nav:
       - statistics.md
       - survival.md
       - random-intercepts.md
+      - absorbed-effects.md
+      - instruments.md
       - penalties.md
       - splines.md
       - own-loss.md

@@ -224,6 +224,39 @@ def test_double_bootstrap_saving_and_what_needs_the_effects(data, tmp_path):
         gb.train(model)
 
 
+def test_a_short_panel_is_resampled_by_level_and_has_the_right_standard_error(tmp_path):
+    data = panel(400, 2, kept=1)
+    model = gb.Model("y ~ x + u | firm", data)
+    boot = gb.bootstrap(model, 2000, n_inner=0, rng=0)
+    changes = data.set_index(["year", "firm"])[["y", "x", "u"]]
+    changes = (changes.loc[1] - changes.loc[0]).dropna()
+    expected = sm.OLS(changes.y, changes[["x", "u"]]).fit(cov_type="HC1").bse
+    assert_allclose(boot.standard_error, expected, 0.05)
+    assert "'firm' have few rows each" in str(boot.summary())
+    boot.save(tmp_path / "boot")
+    assert_allclose(gb.load(tmp_path / "boot", model).extend(5).draws, boot.extend(5).draws)
+    for rows in (model, "multinomial"), ({"a": model}, "auto"):
+        by_row = gb.bootstrap(rows[0], 400, n_inner=0, weights=rows[1], rng=0)
+        assert "resampled singly" in str(by_row.summary(0.8))
+
+
+def test_the_wild_bootstrap_of_counts_agrees_with_dummies(data):
+    data = data[data.groupby("firm")["count"].transform("sum") > 0]
+    absorbed, dummies = (
+        gb.wild_bootstrap(gb.Model(formula, data, "poisson", cluster="firm"), "u", 199, rng=0)
+        for formula in (COUNTS, COUNTS.replace("| firm + year", "+ C(firm) + C(year)"))
+    )
+    assert_allclose(absorbed.statistic, dummies.statistic, 1e-6)
+    assert_allclose(absorbed.conf_int(0.8), dummies.conf_int(0.8), 1e-3)
+
+
+def test_marginal_effects_need_the_effects_under_a_link(data):
+    boot = gb.bootstrap(gb.Model(FORMULA, data), 20, n_inner=0, rng=0)
+    assert_allclose(boot.marginal_effects().draws, boot.draws)
+    with pytest.raises(gb.GenbootError, match="absorbed and not estimated"):
+        gb.bootstrap(gb.Model(COUNTS, data, "poisson"), 20, n_inner=0, rng=0).marginal_effects()
+
+
 def test_the_command_reads_absorbed_columns_as_labels(data, tmp_path):
     labels = data.firm.map(lambda code: f"{code}" if code else "head office")
     data.assign(firm=labels).to_csv(path := tmp_path / "panel.csv", index=False)

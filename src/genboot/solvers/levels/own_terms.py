@@ -105,4 +105,4 @@ def _parts(
     family: Any, linear: Array, own: Array, y: Array, weights: Array, shares: Array
 ) -> RowParts:
     linear = np.where(weights > 0, linear, 0)  # an absent row may overflow
-    return family.row_parts(linear[:, None], own, y, family.load(weights, y, shares))
+    return family.row_parts(linear[:, None], own, y, weights, family.load(weights, y, shares))

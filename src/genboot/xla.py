@@ -44,6 +44,9 @@ _SETTINGS = {
     "transfer_guard": "allow",
 }
 
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_DEVICE_NUMBERS = 2**24
+
 # Each executable holds some megabytes and 50 to 500 memory maps. Linux allows a process 65,530.
 _MOST_KEPT = 96
 _kept: OrderedDict[Any, Future[Any]] = OrderedDict()  # from the least recently used
@@ -85,6 +88,28 @@ def _first_process() -> int:
     return os.getpid()
 
 
+@cache
+def accelerated() -> bool:
+    """Whether JAX runs on a GPU. If this starts JAX, it takes the card's memory only as needed."""
+    unset = _PREALLOCATE not in os.environ
+    os.environ.setdefault(_PREALLOCATE, "false")
+    try:
+        return jax.default_backend() != "cpu"
+    finally:
+        if unset:
+            os.environ.pop(_PREALLOCATE, None)
+
+
+def device_batch(on_cpu: int, numbers: int) -> int:
+    """Replicates to solve together, if each holds so many numbers.
+
+    A CPU wants them in its cache. A GPU wants enough to hide each call's transfers.
+    """
+    if not accelerated():
+        return on_cpu
+    return max(on_cpu, min(2048, 1 << (_DEVICE_NUMBERS // numbers).bit_length() >> 1))
+
+
 @contextmanager
 def settings() -> Iterator[None]:
     """Our settings in place of the user's, for this thread alone. Every use of JAX is inside."""
@@ -94,6 +119,7 @@ def settings() -> Iterator[None]:
             "fork loses JAX's threads. Start the workers with "
             "multiprocessing.get_context('spawn'), or with joblib's default backend, loky."
         )
+    accelerated()
     with ExitStack() as stack:
         for setting, value in _SETTINGS.items():
             stack.enter_context(getattr(jax, setting)(value))
@@ -121,6 +147,8 @@ def in_background(function: Callable[..., Tree], *arguments: Any) -> Future[Tree
 @cache
 def _options() -> dict[str, Any]:
     """XLA renames its options between releases, and refuses one that it does not know."""
+    if accelerated():
+        return {}
     try:
         jax.jit(lambda: (), compiler_options=_CPU_OPTIONS).lower().compile()
     except jax.errors.JaxRuntimeError:
@@ -136,7 +164,7 @@ class compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         with settings():
-            return jax.tree.map(np.asarray, self.executable(*arguments).result()(*arguments))
+            return jax.device_get(self.executable(*arguments).result()(*arguments))
 
     def started(self, *arguments: Any) -> Any:
         """The result as JAX arrays, which XLA fills while the caller goes on."""
@@ -168,9 +196,9 @@ class compiled:
 
 
 def fetched(tree: Tree) -> Tree:
-    """With NumPy arrays for leaves."""
+    """With NumPy arrays for leaves, which leave the device together."""
     with settings():
-        return jax.tree.map(np.asarray, tree)
+        return jax.tree.map(np.asarray, jax.device_get(tree))
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:

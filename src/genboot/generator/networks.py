@@ -12,7 +12,7 @@ from genboot.generator.problem import Task, TrainingProblem
 from genboot.limits import require_room
 from genboot.solvers import Solutions, Solver, Status, block_size
 from genboot.weights import Grid, Stream
-from genboot.xla import Resident, cast, compiled, in_blocks, pytree
+from genboot.xla import Resident, cast, compiled, device_batch, in_blocks, pytree
 
 ARCHITECTURES = ("anchored", "wm-mlp", "mlp")
 
@@ -120,7 +120,7 @@ class NetworkSolver:
                 lambda block, k=k: forward(
                     self.network.tree, self.task.tree, block, self.positions[k]
                 ),
-                min(256, block_size(weights.shape[1])),
+                device_batch(min(256, block_size(weights.shape[1])), weights.shape[1]),
                 weights,
             )
             for array, own in zip(fits, (delta, linear), strict=False):

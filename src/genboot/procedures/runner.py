@@ -17,6 +17,7 @@ from genboot.solvers import (
     split,
 )
 from genboot.weights import Plan
+from genboot.xla import accelerated, device_batch
 
 if TYPE_CHECKING:
     from genboot.generator.generator import Generator
@@ -53,7 +54,12 @@ class Runner:
         """Replicates to a block."""
         width = self.generator.problem.n_inputs if self.generator else len(self.exact.model.rows)
         room = max(1, 2**22 // (len(self.plan.grid) * len(self.exact.model.terms)))
-        return min(block_size(width), room, max(1, int(0.5 / self.fit_cost)))
+        size = min(block_size(width), max(1, int(0.5 / self.fit_cost)))
+        return min(device_batch(size, width) if self._on_device else size, room)
+
+    @property
+    def _on_device(self) -> bool:
+        return bool(self.generator or self.exact.uses_jax) and accelerated()
 
     @property
     def fit_cost(self) -> float:
@@ -128,7 +134,8 @@ class Runner:
             return refit(sampler.outer(indices[places.start : places.stop]), None)
 
         # A few costly replicates would make one block, and leave every other core idle.
-        size = min(self.block, max(-(-len(indices) // 2), int(0.01 / self.fit_cost)))
+        shared = max(-(-len(indices) // 2), int(0.01 / self.fit_cost))
+        size = self.block if self._on_device else min(self.block, shared)
         blocks = split(range(len(indices)), size)
         solutions = Solutions.stacked(list(self.stream(job, blocks, size, "Resampling")))
         if self.generator is None or not (outside := solutions.status[:, 0] != 0).any():

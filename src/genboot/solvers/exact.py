@@ -91,6 +91,11 @@ class ExactSolver(ABC):
         """The cost of one weight vector, at so many points of a grid."""
 
     @property
+    def uses_jax(self) -> bool:
+        """Whether JAX solves its replicates, and so a GPU if there is one."""
+        return False
+
+    @property
     def overhead(self) -> float:
         """What a replicate of small data costs beyond `fit_cost`, unless a kernel solves it."""
         return 4e-5

@@ -62,7 +62,7 @@ def widening(
         # Here the mean fixes the variance, and what the draws miss is the overfitting.
         copies = units.expand(units.copies)
         effective = model.weights.sum() ** 2 / np.sum(model.weights**2 / copies)
-        df, trust = np.full(len(df), max(effective / len(model.terms), 2)), trust * [[0.5], [0.25]]
+        df, trust = np.full(len(df), max(effective / len(model.terms), 2)), trust * [[0.5], [0.0]]
     elif not runner.plan.sampler.scheme.drops_units:
         if not by_tails and model.predictors is not None and not quantity.weighted:
             df = np.fmin(df, _design_df(model, fit, quantity))

@@ -15,7 +15,7 @@ from genboot.solvers.fragility import broadly_supported, fragile_directions
 from genboot.solvers.matrices import inverse_root
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Units
-from genboot.xla import Resident, cast, compiled, in_blocks, jax, jnp, widened
+from genboot.xla import Resident, cast, compiled, device_batch, in_blocks, jax, jnp, widened
 
 Screen = Callable[[Array, Array], Array]
 
@@ -142,6 +142,7 @@ def _derivatives_along(
     weights = widened(weights, len(objective.tree.weights))
     work = weights.shape[1] * directions.shape[1] << objective.tree.doublings
     size = int(np.clip(2**16 // work, 1, most))
+    size = min(device_batch(size, work), 8 * most)
     function = partial(hessian_products, objective.tree, directions.T, directions)
     return in_blocks(function, size, delta, weights.astype(float))
 

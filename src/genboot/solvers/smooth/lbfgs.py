@@ -15,7 +15,7 @@ from genboot.arrays import Array
 from genboot.solvers.parallel import block_size
 from genboot.solvers.smooth.objective import Objective
 from genboot.solvers.smooth.secant import LEAST_CURVATURE, MAX_ITERATIONS, secant_step
-from genboot.xla import compiled, fetched, jax, jnp, padded, widened
+from genboot.xla import compiled, device_batch, fetched, jax, jnp, padded, widened
 
 _CHUNK = 8192
 
@@ -83,8 +83,9 @@ def compile_ahead(objective: Objective) -> None:
 
 
 def batch_size(objective: Objective) -> int:
-    """Replicates that are solved together: few enough that their temporaries stay in cache."""
-    return max(16, block_size(len(objective.weights), 2**16) >> objective.doublings)
+    """Replicates that are solved together: on a CPU, few enough to stay in cache."""
+    n, doublings = len(objective.weights), objective.doublings
+    return device_batch(max(16, block_size(n, 2**16) >> doublings), n << doublings // 2)
 
 
 def _fresh(p: int, size: int, dtype: Any) -> _State:

@@ -153,9 +153,12 @@ class SmoothSolver(ExactSolver):
         return float(n_points * iterations * self.gradient_cost)
 
     @cached_property
+    def uses_jax(self) -> bool:
+        return not glm_kernel.supports(Objective.of(self.model, Point(0.0, self.eta)))
+
+    @property
     def overhead(self) -> float:
-        compiled = glm_kernel.supports(Objective.of(self.model, Point(0.0, self.eta)))
-        return 0.0 if compiled else super().overhead
+        return super().overhead * self.uses_jax
 
     def _loses_directions(self, sampler: Sampler, kept_share: float) -> bool:
         if self.design is not None:

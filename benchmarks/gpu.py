@@ -6,6 +6,7 @@ python benchmarks/gpu.py
 import json
 import os
 import sys
+from functools import partial
 
 import numpy as np
 from harness import in_fresh_process, markdown_table, timed
@@ -41,10 +42,8 @@ def measured():
 
     found = {}
     for name, (model, outer, inner, method) in jobs().items():
-        runs = (
-            timed(lambda: gb.bootstrap(model, outer, inner, method=method, rng=0)) for _ in "ab"
-        )  # noqa: B023
-        (first, _), (repeat, boot) = runs
+        call = partial(gb.bootstrap, model, outer, inner, method=method, rng=0)
+        (first, _), (repeat, boot) = timed(call), timed(call)
         errors = (
             boot.draws[:16] - gb.solve(model, boot.weights(range(16)))
         ) / boot.standard_error.to_numpy()

@@ -50,10 +50,10 @@ def test_cox_frequencies_match_repeated_rows(reference):
 def test_bootstrap_matches_within_monte_carlo_error(reference, name):
     case, data = reference(name)
     expected = case["bootstrap"]
+    count = expected["n_resamples"]
     with quietly():
-        result = gb.bootstrap(
-            model_for(case, data), 4 * expected["n_resamples"], weights="multinomial", rng=1
-        )
+        like_r = gb.bootstrap(model_for(case, data), count, 0, weights="multinomial", rng=1)
+        result = like_r.extend(3 * count)
     # Five joint Monte Carlo errors, as there are 300 comparisons and the errors are estimates too.
     # This is in units of R's error; ours is half that, from four times the draws.
     allowance = 5 * np.sqrt(1 + 1 / 4)
@@ -62,6 +62,10 @@ def test_bootstrap_matches_within_monte_carlo_error(reference, name):
     if name != "longley_gaussian":  # whose draws are too heavy-tailed to have a stable SD
         gap = np.abs(result.standard_error - expected["se"])
         assert (gap <= allowance * np.array(expected["se_mc_error"])).all()
-    for kind in ("percentile", "basic", "bca"):
+    errors = {
+        kind: like_r.monte_carlo_error(kind=kind).to_numpy() for kind in ("percentile", "bca")
+    }
+    errors["basic"] = errors["percentile"][:, ::-1]  # the same quantiles, reflected
+    for kind, error in errors.items():
         gap = np.abs(result.conf_int(kind=kind) - np.array(expected[kind]))
-        assert (gap <= allowance * 2 * result.monte_carlo_error(kind=kind)).all(axis=None), kind
+        assert (gap <= allowance * error).all(axis=None), kind

@@ -60,7 +60,11 @@ nav:
       - stability.md
   - Models and solvers:
       - models.md
+      - statistics.md
+      - survival.md
       - random-intercepts.md
+      - absorbed-effects.md
+      - instruments.md
       - penalties.md
       - splines.md
       - own-loss.md

@@ -107,7 +107,9 @@ def test_replicates_without_an_extreme_row_are_those_of_the_rest(family, size):
     y[0] = {"binomial": 1, "cox": (1e-6, 1)}.get(family, y[0])
     family = gb.Huber(1.0) if family == "huber" else family
     with quietly():
-        boot = gb.bootstrap(gb.Model.from_arrays(X, y, family), 100, weights="multinomial", rng=1)
+        boot = gb.bootstrap(
+            gb.Model.from_arrays(X, y, family), 100, 0, weights="multinomial", rng=1
+        )
     weights = boot.weights(range(100))
     lacking = weights[:, 0] == 0
     rest = gb.solve(gb.Model.from_arrays(X[1:], y[1:], family), weights[lacking, 1:])
@@ -134,5 +136,5 @@ def test_an_extreme_row_in_a_loss_of_ones_own():
     model = gb.Model.from_loss(
         lambda t, row: (row["y"] - t[0] - t[1] * row["x"]) ** 2, data, [0, 0]
     )
-    built_in = gb.bootstrap(gb.Model("y ~ x", data), 50, rng=1)
-    assert_allclose(gb.bootstrap(model, 50, rng=1).draws, built_in.draws, atol=3e-4)
+    built_in = gb.bootstrap(gb.Model("y ~ x", data), 50, 0, rng=1)
+    assert_allclose(gb.bootstrap(model, 50, 0, rng=1).draws, built_in.draws, atol=3e-4)

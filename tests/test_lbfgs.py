@@ -113,7 +113,7 @@ def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(family, n
         else:
             model = gb.Model.from_arrays(X[:, 1:], y, family)
         with pytest.warns(gb.GenbootWarning):
-            result = gb.bootstrap(model, 100, weights="multinomial", rng=0)
+            result = gb.bootstrap(model, 100, 0, weights="multinomial", rng=0)
         lacks_non_events = result.weights(range(100))[:, 0] == 0
         assert not np.isfinite(result.draws[lacks_non_events, 1]).any()
 

@@ -18,10 +18,10 @@ from genboot.solvers.parallel import run_blocks
 
 def test_calls_from_several_threads_are_independent():
     jobs = [(model_of(family), seed) for family in ("binomial", "poisson") for seed in (0, 1)]
-    alone = [gb.bootstrap(model, 5000, rng=seed).draws for model, seed in jobs]
+    alone = [gb.bootstrap(model, 5000, 0, rng=seed).draws for model, seed in jobs]
     blas = threadpool_info()
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(lambda job: gb.bootstrap(job[0], 5000, rng=job[1]).draws, jobs))
+        together = list(pool.map(lambda job: gb.bootstrap(job[0], 5000, 0, rng=job[1]).draws, jobs))
     np.testing.assert_array_equal(together, alone)
     assert threadpool_info() == blas
 

@@ -1,12 +1,12 @@
 """The array type of signatures, and arrays that JAX and the vector kernels can share."""
 
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

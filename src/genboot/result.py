@@ -2,14 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+lazy from matplotlib.figure import Figure
 
 from genboot import storage
 from genboot.arrays import Array
 from genboot.report.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Packed = tuple[dict[str, Any], dict[str, Array]]
 
@@ -24,7 +23,7 @@ class Result(ABC):
         """The figures, and the facts of the run."""
 
     @abstractmethod
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The main picture."""
 
     def packed(self) -> Packed:

@@ -14,14 +14,12 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from threading import Lock, Thread
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array, aligned_empty
 from genboot.errors import GenbootError
-
-Tree = TypeVar("Tree")
 
 # Our matrix products are thin. On those Eigen is up to twice as fast as XLA's default library.
 _CPU_OPTIONS = {
@@ -126,7 +124,7 @@ def settings() -> Iterator[None]:
         yield
 
 
-def in_background(function: Callable[..., Tree], *arguments: Any) -> Future[Tree]:
+def in_background[Tree](function: Callable[..., Tree], *arguments: Any) -> Future[Tree]:
     """Run in a thread that Ctrl-C does not reach, and that Python waits for at exit.
 
     To exit while XLA is at work crashes the process. An executor would not do, because Python
@@ -195,7 +193,7 @@ class compiled:
             return jax.jit(function, compiler_options=_options()).lower(*outlines).compile()
 
 
-def fetched(tree: Tree) -> Tree:
+def fetched[Tree](tree: Tree) -> Tree:
     """With NumPy arrays for leaves, which leave the device together."""
     with settings():
         return jax.tree.map(np.asarray, jax.device_get(tree))
@@ -214,7 +212,7 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return None if tree is None else jax.tree.map(function, tree)
 
 
-def cast(tree: Tree, dtype: type) -> Tree:
+def cast[Tree](tree: Tree, dtype: type) -> Tree:
     """Convert the floating-point leaves of a pytree."""
 
     def convert(leaf: Any) -> Any:
@@ -225,7 +223,7 @@ def cast(tree: Tree, dtype: type) -> Tree:
         return mapped(convert, tree)
 
 
-class Resident(Generic[Tree]):
+class Resident[Tree]:
     """A pytree that is copied to the device once, and pickled as NumPy arrays.
 
     A pickled JAX array would come back as float32 outside `settings`.
@@ -274,7 +272,7 @@ def in_blocks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)
 
 
-def pytree(*static: str) -> Callable[[type[Tree]], type[Tree]]:
+def pytree[Tree](*static: str) -> Callable[[type[Tree]], type[Tree]]:
     """Register a dataclass with JAX. The named fields are compiled in; the others are data."""
 
     def register(cls: Any) -> Any:

@@ -4,15 +4,13 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import genboot as gb
 from genboot.errors import GenbootError
-
-if TYPE_CHECKING:
-    from genboot.model.model import Model
+lazy from genboot.model.model import Model
 
 
 def option(help: str, metavar: str | None = None, section: str | None = None, **more: Any) -> Any:
@@ -131,7 +129,7 @@ class DataOptions:
         folds: str | None = None,
         weights: Sequence[str] = (),
         **keywords: Any,
-    ) -> "Model":
+    ) -> Model:
         """Read the file, with any columns of `folds` or `weights`, and make the model."""
         from genboot.cli.reading.files import read_table
         from genboot.cli.reading.layout import Dialect
@@ -300,7 +298,7 @@ class RunOptions(SeedOptions):
     ] = None
     jobs: Annotated[int | None, option("Threads. By default, one a core.", "N", _RUN)] = None
 
-    def keywords(self, model: "Model") -> dict[str, Any]:
+    def keywords(self, model: Model) -> dict[str, Any]:
         """`method`, `rng`, `n_jobs` and `progress`."""
         if self.generator is not None and self.method == "exact":
             raise GenbootError("Give --generator or --method exact, not both.")

@@ -8,16 +8,14 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
+
+lazy from matplotlib.figure import Figure
 
 from genboot.cli.command import in_command_terms, warned
 from genboot.cli.options import option
 from genboot.errors import GenbootError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from genboot.report.summary import Summary
+lazy from genboot.report.summary import Summary
 
 Plots = Mapping[str, Callable[[], "Figure"]]
 
@@ -64,7 +62,7 @@ class OutputOptions:
             _require_writable(self.save)
             _require_replaceable(self.save)
 
-    def show(self, result: Any, summary: "Summary", plots: Plots, seed: int | None) -> None:
+    def show(self, result: Any, summary: Summary, plots: Plots, seed: int | None) -> None:
         """Print a result, then write the files that were asked for.
 
         Args:
@@ -104,7 +102,7 @@ class OutputOptions:
             if self.plot is not None or self.report is not None:
                 self._draw(summary, plots, getattr(result, "generator", None))
 
-    def _draw(self, summary: "Summary", plots: Plots, generator: Any) -> None:
+    def _draw(self, summary: Summary, plots: Plots, generator: Any) -> None:
         from matplotlib import font_manager, rc_context, rcParams
 
         from genboot.report.page import render_page
@@ -133,7 +131,7 @@ class OutputOptions:
                 write_atomically(self.report, page.encode(errors="backslashreplace"))
 
 
-def _audit_summary(generator: Any, shown: "Summary") -> "Summary":
+def _audit_summary(generator: Any, shown: Summary) -> Summary:
     own = generator.summary()
     facts = {
         label: text

@@ -22,7 +22,7 @@ class Indicators:
     codes: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> "Indicators | None":
+    def of(cls, matrix: Array) -> Indicators | None:
         """The longest such run in a matrix (n, p), if it is long and most of the columns."""
         n, p = matrix.shape
         fewest = max(FEWEST_LEVELS, p // 2)

@@ -3,19 +3,17 @@
 import pickle
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
+lazy from genboot.families.linear import LinearFamily
+lazy from genboot.families.vector import VectorFamily
 
-if TYPE_CHECKING:
-    from genboot.families.linear import LinearFamily
-    from genboot.families.vector import VectorFamily
-
-FAMILIES: dict[str, type["Family"]] = {}
+FAMILIES: dict[str, type[Family]] = {}
 
 
 @dataclass(frozen=True)
@@ -65,12 +63,12 @@ class Family:
         return float("nan")
 
     @property
-    def linear(self) -> "LinearFamily | None":
+    def linear(self) -> LinearFamily | None:
         """This family, if each row's loss depends on that row's linear predictor alone."""
         return None
 
     @property
-    def vector(self) -> "VectorFamily | None":
+    def vector(self) -> VectorFamily | None:
         """This family, if it has several linear predictors, or terms of its own."""
         return None
 

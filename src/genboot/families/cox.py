@@ -1,7 +1,7 @@
 """The Cox model's options and response. Its loss is in `partial_likelihood`."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,7 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError, listed
 from genboot.families.base import Family, read_events, refuse_values
 from genboot.limits import require_choice
-
-if TYPE_CHECKING:
-    from genboot.families.losses import Losses
+lazy from genboot.families.losses import Losses
 
 _EVENT_WORDS = {"event", "dead", "died", "death", "deceased", "failed", "failure"}
 _EVENT_WORDS |= {"yes", "y", "true"}
@@ -94,7 +92,7 @@ class Cox(Family):
     def weights_repeat_rows(self) -> bool:
         return self.ties != "efron"  # Efron's rule counts the tied rows
 
-    def losses(self, model: Any) -> "Losses":
+    def losses(self, model: Any) -> Losses:
         from genboot.families.partial_likelihood import PartialLikelihood
 
         return PartialLikelihood.build(model.predictors, model.response, self.ties == "efron")

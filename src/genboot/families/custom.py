@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isnan, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.families.base import Family
-
-if TYPE_CHECKING:
-    from genboot.families.losses import Losses
+lazy from genboot.families.losses import Losses
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class CustomLoss(Family, register=False):
     def eta(self) -> float:
         return self.default_eta
 
-    def losses(self, model: Any) -> "Losses":
+    def losses(self, model: Any) -> Losses:
         from genboot.families.losses import CustomLosses
 
         p = len(model.terms)

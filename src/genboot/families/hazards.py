@@ -29,7 +29,7 @@ class RiskSets:
     tree: RiskTree
 
     @classmethod
-    def of(cls, response: Array) -> "RiskSets":
+    def of(cls, response: Array) -> RiskSets:
         """From the rows of a `Cox` response."""
         stop, event = response[:, 0], response[:, 1] > 0
         start = response[:, 2] if response.shape[1] > 2 else np.full(len(stop), -np.inf)
@@ -75,7 +75,7 @@ def checked_times(times: Any) -> Array:
         if np.asarray(times).dtype.kind in "mMb":
             raise TypeError
         values = np.array(times, float, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.zeros(0)
     if values.ndim > 1 or not len(values) or not (np.isfinite(values) & (values >= 0)).all():
         raise GenbootError(

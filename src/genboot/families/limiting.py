@@ -1,16 +1,14 @@
 """A vector family in the limit where some of its terms have run off to infinity."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.design import Design
 from genboot.families.vector import VectorFamily
-
-if TYPE_CHECKING:
-    from genboot.families.losses import Losses
+lazy from genboot.families.losses import Losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +24,7 @@ class Limiting(VectorFamily, register=False):
     def term_names(self, columns: list[str]) -> list[str]:
         return np.array(self.whole.term_names(columns))[self.kept].tolist()
 
-    def losses(self, model: Any) -> "Losses":
+    def losses(self, model: Any) -> Losses:
         return self.whole.losses(model).moved(self.far, np.eye(len(self.kept))[:, self.kept])
 
     def start(self, design: Design, y: Array) -> Array:

@@ -1,16 +1,14 @@
 """Families whose loss depends on each row's linear predictor."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.products import LazyProduct
 from genboot.families.base import Family
-
-if TYPE_CHECKING:
-    from genboot.families.losses import Losses
+lazy from genboot.families.losses import Losses
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class LinearFamily(Family):
         """Decide η from the data, for a family whose `eta` is None."""
         raise NotImplementedError
 
-    def losses(self, model: Any) -> "Losses":
+    def losses(self, model: Any) -> Losses:
         from genboot.families.losses import LinearLosses
 
         matrix = model.design()

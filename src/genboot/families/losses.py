@@ -59,17 +59,17 @@ class LinearLosses:
             linear = jax.numpy.where(loaded > 0, linear, 0)
         return (loaded * self.family.loss(linear, self.response, eta)).sum(axis=-1)
 
-    def moved(self, shift: Array, transform: Array | None) -> "LinearLosses":
+    def moved(self, shift: Array, transform: Array | None) -> LinearLosses:
         linear, response = self.linear + self.design @ shift, self.response
         if self.family.location:  # residuals keep digits that a large response would lose
             linear, response = 0 * linear, response - linear
         design = self.design if transform is None else self.design @ transform
         return LinearLosses(self.family, design, linear, response)
 
-    def taken(self, pick: Callable[[Any], Any]) -> "LinearLosses":
+    def taken(self, pick: Callable[[Any], Any]) -> LinearLosses:
         return LinearLosses(self.family, pick(self.design), pick(self.linear), pick(self.response))
 
-    def padded(self, size: int) -> "LinearLosses":
+    def padded(self, size: int) -> LinearLosses:
         return self.taken(lambda column: padded(column, size))
 
 
@@ -94,14 +94,14 @@ class CustomLosses:
             losses = _by_forward_mode(losses)
         return (loaded * losses(self.centre + delta @ self.basis.T, self.columns, eta)).sum(axis=-1)
 
-    def moved(self, shift: Array, transform: Array | None) -> "CustomLosses":
+    def moved(self, shift: Array, transform: Array | None) -> CustomLosses:
         basis = self.basis if transform is None else self.basis @ transform
         return replace(self, centre=self.centre + self.basis @ shift, basis=basis)
 
-    def taken(self, pick: Callable[[Any], Any]) -> "CustomLosses":
+    def taken(self, pick: Callable[[Any], Any]) -> CustomLosses:
         return replace(self, columns={name: pick(column) for name, column in self.columns.items()})
 
-    def padded(self, size: int) -> "CustomLosses":
+    def padded(self, size: int) -> CustomLosses:
         return self.taken(lambda column: padded(column, size))
 
 
@@ -147,10 +147,10 @@ class NoLosses:
     def total(self, delta: Any, loaded: None, eta: Any) -> Any:
         return 0
 
-    def moved(self, shift: Array, transform: Array | None) -> "NoLosses":
+    def moved(self, shift: Array, transform: Array | None) -> NoLosses:
         return self
 
-    def padded(self, size: int) -> "NoLosses":
+    def padded(self, size: int) -> NoLosses:
         return self
 
 

@@ -36,10 +36,10 @@ class RunningSum:
 
     within: Any
     continues: Any
-    across: "RunningSum | None"
+    across: RunningSum | None
 
     @classmethod
-    def over(cls, segments: Array) -> "RunningSum":
+    def over(cls, segments: Array) -> RunningSum:
         """For rows labelled by segment, in order."""
         runs = np.pad(segments, (0, -len(segments) % _RUN), "edge").reshape(-1, _RUN)
         within = (runs[:, :, None] == runs[:, None, :]) & np.tri(_RUN, dtype=bool)
@@ -82,7 +82,7 @@ class Entries:
     end: Any
 
     @classmethod
-    def build(cls, start: Array, stop: Array, strata: Array) -> "Entries":
+    def build(cls, start: Array, stop: Array, strata: Array) -> Entries:
         """For the sorted rows."""
         distinct = np.unique(np.append(start, stop))
         starts, stops = (strata * len(distinct) - distinct.searchsorted(t) for t in (start, stop))
@@ -91,7 +91,7 @@ class Entries:
         last[strata[last] != strata] = -1
         return cls(*(part.astype(np.int32) for part in (order, last, stops.searchsorted(starts))))
 
-    def padded(self, added: Array) -> "Entries":
+    def padded(self, added: Array) -> Entries:
         last = np.append(self.last, -np.ones_like(added))
         return Entries(np.append(self.order, added), last, np.append(self.end, added + 1))
 
@@ -112,7 +112,7 @@ class EventSets(NamedTuple):
     @classmethod
     def build(
         cls, event: Array, strata: Array, ties: Ties | None, entries: Entries | None
-    ) -> "EventSets":
+    ) -> EventSets:
         """For the sorted rows."""
         events = np.flatnonzero(event)
         lasts = np.unique(ties.last[events]) if ties else events
@@ -141,7 +141,7 @@ class PartialLikelihood:
     sets: Any  # `EventSets`, until `padded` readies it for JAX
 
     @classmethod
-    def build(cls, predictors: Design, response: Array, efron: bool) -> "PartialLikelihood":
+    def build(cls, predictors: Design, response: Array, efron: bool) -> PartialLikelihood:
         """Sort the rows and find their ties."""
         (time, event), strata = response.T[:2], np.asarray(predictors.baselines)
         design = predictors.beyond_baselines()
@@ -195,11 +195,11 @@ class PartialLikelihood:
         lost = (events > 0) & (sums < 1e-11 * unstarted)
         return (sums * jnp.where(lost, jnp.nan, 1)).astype(risks.dtype)
 
-    def moved(self, shift: Array, transform: Array | None) -> "PartialLikelihood":
+    def moved(self, shift: Array, transform: Array | None) -> PartialLikelihood:
         design = self.design if transform is None else self.design @ transform
         return replace(self, design=design, linear=self.linear + self.design @ shift)
 
-    def padded(self, size: int) -> "PartialLikelihood":
+    def padded(self, size: int) -> PartialLikelihood:
         """The copies come last in either order, and are censored."""
         added = np.arange(len(self.order), size, dtype=np.int32)
         opens, ties = widened(self.opens, size), self.ties

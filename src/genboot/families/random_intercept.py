@@ -54,7 +54,7 @@ class RandomIntercept(Family, register=False):
     def mean(self, linear: Array) -> Array:
         return self.conditional.mean(linear)
 
-    def losses(self, model: Any) -> "MarginalLosses":
+    def losses(self, model: Any) -> MarginalLosses:
         groups, order = model.groups, np.argsort(model.groups.of_row, kind="stable")
         matrix, n_terms = model.design(), len(model.terms)
         # The kernel sums the Hessian in these coordinates, so they must be well conditioned.
@@ -87,11 +87,11 @@ class MarginalLosses:
     n_nodes: int
     differences: bool = False  # whether Hessians come from differences of the gradient
 
-    def moved(self, shift: Array, transform: Array | None) -> "MarginalLosses":
+    def moved(self, shift: Array, transform: Array | None) -> MarginalLosses:
         basis = self.basis if transform is None else self.basis @ transform
         return replace(self, centre=self.centre + self.basis @ shift, basis=basis)
 
-    def padded(self, size: int) -> "MarginalLosses":
+    def padded(self, size: int) -> MarginalLosses:
         return self  # nothing is compiled for its size
 
     @property

@@ -29,7 +29,7 @@ class RiskTree(NamedTuple):
     leaves: Array
 
     @classmethod
-    def of(cls, first: Array, end: Array, strata: Array) -> "RiskTree":
+    def of(cls, first: Array, end: Array, strata: Array) -> RiskTree:
         """Row i belongs to the sets from `first[i]` up to `end[i]`, whose strata are in order."""
         count, inside = len(strata), first < end
         bounds = np.diff(strata, prepend=-1, append=-1) != 0

@@ -6,7 +6,7 @@ take `linear` (..., k, n) and `own` (..., m), and serve NumPy and JAX alike.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,7 @@ from genboot.errors import GenbootError
 from genboot.families.base import Family
 from genboot.families.glm import log_odds, logistic
 from genboot.limits import MAX_LEVELS
-
-if TYPE_CHECKING:
-    from genboot.families.losses import Losses
+lazy from genboot.families.losses import Losses
 
 _LEAST_CHANCE = 1e-5  # as for the binomial family
 
@@ -55,7 +53,7 @@ class VectorFamily(Family):
         """The family that this one becomes when its last term is 0, if that is a lower bound."""
         return None
 
-    def losses(self, model: Any) -> "Losses":
+    def losses(self, model: Any) -> Losses:
         from genboot.families.vector_losses import VectorLosses
 
         return VectorLosses.of(self, model)

@@ -33,7 +33,7 @@ class VectorLosses:
     basis: Any
 
     @classmethod
-    def of(cls, family: VectorFamily, model: Any) -> "VectorLosses":
+    def of(cls, family: VectorFamily, model: Any) -> VectorLosses:
         design, k, m = model.column_design, family.n_predictors, len(family.own_terms)
         matrix, width = design.matrix, design.matrix.shape[1]
         basis = np.eye(k * width + m)
@@ -71,16 +71,16 @@ class VectorLosses:
             linear = linear.__array_namespace__().where(weights[:, None] > 0, linear, 0)
         return linear, self.own + own
 
-    def moved(self, shift: Array, transform: Array | None) -> "VectorLosses":
+    def moved(self, shift: Array, transform: Array | None) -> VectorLosses:
         linear, own = self._moves((self.basis @ shift)[None])
         basis = self.basis if transform is None else self.basis @ transform
         return replace(self, linear=self.linear + linear[0].T, own=self.own + own[0], basis=basis)
 
-    def taken(self, pick: Callable[[Any], Any]) -> "VectorLosses":
+    def taken(self, pick: Callable[[Any], Any]) -> VectorLosses:
         rows = ("design", "linear", "response", "shares")
         return replace(self, **{name: pick(getattr(self, name)) for name in rows})
 
-    def padded(self, size: int) -> "VectorLosses":
+    def padded(self, size: int) -> VectorLosses:
         longer = self.taken(lambda column: padded(column, size))
         return replace(longer, shares=widened(self.shares, size))
 

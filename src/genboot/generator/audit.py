@@ -20,7 +20,7 @@ class Limits:
     mean: float = 0.02  # in standard errors, beyond Monte Carlo error
 
 
-SMOOTH_LIMITS = Limits(se=0.02, error=0.1)
+SMOOTH_LIMITS: Limits = Limits(se=0.02, error=0.1)
 QUANTILE_LIMITS = Limits(se=0.05, error=0.3)
 
 
@@ -102,7 +102,7 @@ class Audit:
         return asdict(self) | {"se_ratio": self.se_ratio.to_dict()}
 
     @classmethod
-    def restored(cls, description: dict[str, Any]) -> "Audit":
+    def restored(cls, description: dict[str, Any]) -> Audit:
         """The inverse of `describe`."""
         ratios = pd.Series(description["se_ratio"], name="se_ratio")
         return cls(**description | {"se_ratio": ratios})

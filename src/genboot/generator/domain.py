@@ -52,7 +52,7 @@ class Domain:
     eta: Span
 
     @classmethod
-    def of(cls, grid: Grid) -> "Domain":
+    def of(cls, grid: Grid) -> Domain:
         """Everything between a grid's ends."""
         lam = Span(float(grid.lam.min()), float(grid.lam.max()), logarithmic=True)
         eta = Span(float(grid.eta.min()), float(grid.eta.max()), logarithmic=False)

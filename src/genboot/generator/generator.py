@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot import storage
 from genboot.arrays import Array
@@ -24,9 +25,6 @@ from genboot.solvers import ExactSolver, Solver, reported_coefficients
 from genboot.solvers.solve import broadcast_solves
 from genboot.weights import Grid, Plan, Stream, random_stream
 from genboot.xla import Resident, in_background
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _QUICK, _SLOW = 3.0, 20.0  # nominal seconds
 
@@ -52,7 +50,7 @@ class Generator(Result):
     @classmethod
     def trained(
         cls, exact: ExactSolver, plan: Plan, architecture: str, schedule: Schedule
-    ) -> "Generator":
+    ) -> Generator:
         """Build a generator in stages, each only if the one before fails its audit."""
         tried: list[Generator] = []
         problems = list(training_problems(exact, plan))
@@ -73,9 +71,7 @@ class Generator(Result):
         return min(tried, key=lambda generator: generator.audit.share_of_limit)
 
     @classmethod
-    def _started(
-        cls, problem: TrainingProblem, architecture: str, schedule: Schedule
-    ) -> "Generator":
+    def _started(cls, problem: TrainingProblem, architecture: str, schedule: Schedule) -> Generator:
         problem.exact.fit(problem.plan.grid[0])
         rng, grid = (
             random_stream(problem.plan.sampler.seed, Stream.NETWORK),
@@ -107,7 +103,7 @@ class Generator(Result):
             else generator
         )
 
-    def _continued(self, schedule: Schedule, check: Check) -> "Generator":
+    def _continued(self, schedule: Schedule, check: Check) -> Generator:
         def passes(network: Network) -> bool:
             return check(network, self.task).share_of_limit <= 1
 
@@ -174,7 +170,7 @@ class Generator(Result):
         """The network as a `Solver`, with `exact` for the weights that its audit did not cover."""
         return NetworkSolver(self.network, self.task, self.problem, grid, self.audit.reach, exact)
 
-    def audited_on(self, plan: Plan) -> "Generator":
+    def audited_on(self, plan: Plan) -> Generator:
         """The same network, with an audit on another job's weights and grid."""
         self.problem.domain.positions(plan.grid)
         check = Check(self.problem, plan, Stream.AUDIT)
@@ -186,7 +182,7 @@ class Generator(Result):
         *,
         learning_rate: float | None = None,
         progress: bool | None = None,
-    ) -> "Generator":
+    ) -> Generator:
         """Return a copy that has trained further, with a new audit. See `train`."""
         schedule = checked_schedule(learning_rate, max_steps, progress)
         return self._continued(schedule, Check(self.problem, self.problem.plan, Stream.AUDIT))
@@ -217,7 +213,7 @@ class Generator(Result):
             name += f": {self.problem.stage(self.network.parameters)}"
         return {"Solver": f"generator ({name}, {training})", "Audit": str(self.audit)}
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The training history."""
         from genboot.report.plots import plot_training
 
@@ -243,7 +239,7 @@ class Generator(Result):
     @classmethod
     def restored(
         cls, exact: ExactSolver, plan: Plan, description: dict[str, Any], arrays: dict[str, Array]
-    ) -> "Generator":
+    ) -> Generator:
         """The inverse of `packed`. What depends on the data is worked out again from the model."""
         # In format 1, only subgroups of rows that each have their own loss had an expansion.
         problem = next(

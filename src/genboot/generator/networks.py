@@ -33,7 +33,7 @@ class Network:
         rng: np.random.Generator,
         width: int | None = None,
         depth: int | None = None,
-    ) -> "Network":
+    ) -> Network:
         """Before training."""
         if architecture == "anchored":
             parameters = problem.initial(rng)

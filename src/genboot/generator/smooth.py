@@ -34,7 +34,7 @@ class Knots:
     bases: Any
     scales: Any
 
-    def at(self, position: Any) -> "Knots":
+    def at(self, position: Any) -> Knots:
         """Bilinear interpolation at a position (2,). Works on NumPy or JAX arrays."""
         xp, shares = self.values.__array_namespace__(), []
         for place, count in zip(position, self.values.shape, strict=False):

@@ -32,7 +32,7 @@ class Smoother:
     moments: Array
 
     @classmethod
-    def of(cls, linear: Array, weights: Array, mean: Callable[[Array], Array]) -> "Smoother":
+    def of(cls, linear: Array, weights: Array, mean: Callable[[Array], Array]) -> Smoother:
         points = np.quantile(linear, _LEVELS, weights=weights, method="inverted_cdf")
         reach = np.ptp(points) or 1.0
         points = points[np.diff(points, prepend=-np.inf) > 1e-9 * reach]

@@ -38,7 +38,7 @@ class Concordance:
     ) -> None:
         n, happened = len(time), np.asarray(event) > 0
         rows = np.r_[np.arange(n), np.flatnonzero(happened), np.arange(n)]
-        actions = np.repeat([_LEAVE, _COMPARE, _ENTER], [n, happened.sum(), n])
+        actions = np.repeat([_LEAVE, _COMPARE, _ENTER], [n, int(happened.sum()), n])
         times = np.r_[np.full(n, -np.inf) if start is None else start, time[happened], time]
         # Time runs backwards, so that the risk set is built up. Tied events enter after comparing.
         turns = np.r_[np.zeros(n), np.ones(happened.sum()), 2 * happened]

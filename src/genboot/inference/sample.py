@@ -193,7 +193,7 @@ class Sample:
         with np.errstate(all="ignore"):
             return np.where(np.isinf(errors), errors, errors / self.inner.standard_error)
 
-    def selected(self, columns: Array) -> "Sample":
+    def selected(self, columns: Array) -> Sample:
         """The sample of these quantities alone."""
         inner = self.inner and Inner(*(part[:, columns] for part in vars(self.inner).values()))
         draws = self.draws[:, columns]
@@ -206,7 +206,7 @@ class Sample:
             wider = Widening(*own, wider.by_tails, wider.centred)
         return replace(self, draws=draws, inner=inner, widening=wider, **chosen)
 
-    def resampled(self, rng: np.random.Generator) -> "Sample":
+    def resampled(self, rng: np.random.Generator) -> Sample:
         """A resample of the outer replicates, in which as many have inner ones."""
         count = len(self.draws)
         first = len(self.inner.mean) if self.inner else count

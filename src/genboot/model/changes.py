@@ -19,7 +19,7 @@ class Columns(NamedTuple):
     places: Array
     values: Array
 
-    def nonzero(self) -> "Columns":
+    def nonzero(self) -> Columns:
         some = self.values.any(axis=0)
         return Columns(self.places[some], self.values[:, some])
 

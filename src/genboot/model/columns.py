@@ -226,7 +226,7 @@ def _text(column: pd.Series, is_label: bool) -> pd.Series:
     # Every check runs on the distinct values, which are usually few.
     try:
         codes, levels = _merge_padded(*pd.factorize(column))
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         raise GenbootError(
             f"Column {column.name!r} holds lists or records. Give each value its own column."
         ) from None
@@ -268,7 +268,7 @@ def _refuse_numbers_as_text(column: pd.Series, codes: Array, levels: pd.Series) 
     as_levels = f"If its values are categories, write C({_in_formula(column)})."
 
     def most_are(chosen: Array) -> bool:
-        return bool(chosen.any()) and 2 * counts[chosen].sum() >= counts.sum()
+        return bool(chosen.any() and 2 * counts[chosen].sum() >= counts.sum())
 
     is_number = pd.to_numeric(levels, errors="coerce").notna().to_numpy()
     if is_number.all():

@@ -25,7 +25,7 @@ class Groups:
     @classmethod
     def of(
         cls, family: Family, y: Array, extras: dict[str, pd.Series], cbind: bool, weighted: bool
-    ) -> "Groups":
+    ) -> Groups:
         """From the rows' labels and weights. Those of counts or proportions are their trials."""
         if cbind and weighted:
             raise GenbootError(

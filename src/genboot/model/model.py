@@ -9,31 +9,21 @@ import pandas as pd
 
 from genboot.arrays import Array
 from genboot.design.design import Design
-from genboot.errors import GenbootError, listed, warn
-from genboot.families import Family, as_family
-from genboot.families.random_intercept import RandomIntercept
+from genboot.errors import GenbootError, listed
+from genboot.families import Family
 from genboot.model import absorbed, checks
+from genboot.model.building import EXTRAS, build, roles_of
 from genboot.model.columns import as_frame, numbers_or_missing, require_columns
-from genboot.model.extras import (
-    LABELS,
-    crossed_codes,
-    label_codes,
-    read_extra,
-    sampling_units,
-    split_clusters,
-)
 from genboot.model.fingerprint import digest
 from genboot.model.given_weights import counted_once
 from genboot.model.groups import Groups
-from genboot.model.instruments import FirstStage, first_stage
+from genboot.model.instruments import FirstStage
 from genboot.model.source import ArraySource, NewRows, Source, Table, as_matrix, require_same_order
-from genboot.model.stages import Estimated, Stages
-from genboot.model.trials import as_trials
-from genboot.penalties import Penalty, as_penalty
+from genboot.model.stages import Stages
+from genboot.penalties import Penalty
 from genboot.weights.units import Units
 
-_EXTRAS = ("offset", "case_weights", "frequencies", "cluster", "resample_within")
-_OPTIONS = ("family", *_EXTRAS, "penalty", "lam")
+_OPTIONS = ("family", *EXTRAS, "penalty", "lam")
 
 
 class Model:
@@ -119,8 +109,8 @@ class Model:
 
         given = (family, offset, case_weights, frequencies, cluster, resample_within, penalty, lam)
         options = dict(zip(_OPTIONS, given, strict=True))
-        roles = _roles(options).values()
-        self._build(FormulaSource(formula, data, roles, penalty is not None), options)
+        roles = roles_of(options).values()
+        build(self, FormulaSource(formula, data, roles, penalty is not None), options)
 
     @classmethod
     def from_arrays(
@@ -131,7 +121,7 @@ class Model:
         intercept: bool = True,
         names: Sequence[str] | None = None,
         **options: Any,
-    ) -> "Model":
+    ) -> Model:
         """Make a model from predictors (n, p) and a response.
 
         Args:
@@ -154,7 +144,7 @@ class Model:
         names: Sequence[str] | None = None,
         eta: float | None = None,
         **options: Any,
-    ) -> "Model":
+    ) -> Model:
         """Make a model from any smooth per-row loss.
 
         Args:
@@ -182,7 +172,7 @@ class Model:
         by: Any = None,
         paired: bool | None = None,
         **options: Any,
-    ) -> "Model":
+    ) -> Model:
         """Make a model whose terms are any statistic of the data.
 
         Args:
@@ -286,29 +276,29 @@ class Model:
         """One of the keywords, as it was given."""
         return self._options[name]
 
-    def replace(self, **changes: Any) -> "Model":
+    def replace(self, **changes: Any) -> Model:
         """Return a copy with some of the keywords changed."""
         options = self._options | changes
         if set(changes) == {"lam"}:
             return self.altered(
                 lam=checks.checked_lam(changes["lam"], self.penalty), _options=options
             )
-        roles, penalised = _roles(options).values(), options["penalty"] is not None
+        roles, penalised = roles_of(options).values(), options["penalty"] is not None
         return self._from(self.source.for_roles(roles, penalised), options)
 
-    def altered(self, **attributes: Any) -> "Model":
+    def altered(self, **attributes: Any) -> Model:
         """A copy with other attributes, unchecked: for a solver's own use."""
         changed = copy.copy(self)
         vars(changed).update(attributes)
         return changed
 
-    def with_terms(self, kept: Array) -> "Model":
+    def with_terms(self, kept: Array) -> Model:
         """The marked terms alone."""
         design = np.ascontiguousarray(self.design()[:, kept])
         fewer = self.altered(_design=design, _kept=self._kept[kept], factors=self.factors[kept])
         return fewer.altered(penalty=self.penalty and self.penalty.for_terms(fewer.terms))
 
-    def thinned(self, rows: Array) -> "Model":
+    def thinned(self, rows: Array) -> Model:
         """These rows alone, with no sampling design: enough for a rough fit."""
         names = ("rows", "response", "offset", "weights", "baselines", "instruments", "_design")
         arrays = {name: value for name in names if (value := getattr(self, name)) is not None}
@@ -407,118 +397,9 @@ class Model:
         raise AttributeError(f"A Model is immutable. Use model.replace({name}=...).")
 
     @classmethod
-    def _from(cls, source: Source, options: dict[str, Any]) -> "Model":
+    def _from(cls, source: Source, options: dict[str, Any]) -> Model:
         if unknown := set(options) - set(_OPTIONS):
             raise GenbootError(f"Unknown keyword {listed(unknown)}. Use {listed(_OPTIONS)}.")
         model = cls.__new__(cls)
-        model._build(source, dict.fromkeys(_OPTIONS) | options)
+        build(model, source, dict.fromkeys(_OPTIONS) | options)
         return model
-
-    def _build(self, source: Source, options: dict[str, Any]) -> None:
-        family = as_family(options["family"])
-        family = getattr(family, "conditional", family)  # the formula adds any random intercept
-        penalty = as_penalty(options["penalty"], family.unpack)
-        lam = checks.checked_lam(options["lam"], penalty)
-        estimated = Estimated.all_of(source, roles := _roles(options))
-        roles |= {role: part.column for role, part in estimated.items()}
-        read = {role: read_extra(source, role, value) for role, value in roles.items()}
-        if source.group is not None:
-            read["group"] = read_extra(source, "group", source.group)
-        extras = dict(read)
-        rows, n_missing = checks.rows_kept(source, extras, family)
-        extras = {role: column.iloc[rows] for role, column in extras.items()}
-
-        if "group" in extras:
-            extras.setdefault("cluster", extras["group"])
-        table = source.table(rows, family.has_intercept, penalty is not None)
-        checks.check_formula(family, source, table, "offset" in extras)
-        absorbed.check_model(table, family, penalty is not None, "group" in extras)
-        rows, table, extras, trials = as_trials(family, source, rows, table, extras)
-        offsets = [np.array(o) for o in (extras.get("offset"), table.offset) if o is not None]
-        weights = np.ones(len(rows))
-        for role in {"case_weights", "frequencies"} & set(extras):
-            weights *= extras[role].to_numpy()
-        if not weights.any():
-            raise GenbootError("case_weights are all zero. Give some rows a positive weight.")
-        if table.response is not None:
-            family = family.for_response(table.response[weights > 0])
-        response, event = checks.read_response(family, table, weights)
-        baselines = crossed_codes([*table.strata, *[extras.get("strata")] * ("strata" in extras)])
-        if not family.has_intercept and baselines is None:
-            baselines = np.zeros(len(rows), int)
-        factors = np.zeros(len(table.terms))
-        if penalty is not None:
-            penalty = penalty.for_formula(table.formula)
-            factors = penalty.factors_for(table.terms, table.intercept)
-        informative = absorbed.informative_weights(table, family, response, weights)
-        may_be_empty = not family.has_intercept and bool(family.own_terms)
-        kept = checks.terms_kept(table, informative, factors, baselines, may_be_empty)
-        units = sampling_units(len(rows), extras)
-        instruments, strength = first_stage(table, kept, weights, units)
-        penalty = penalty and penalty.for_terms(np.array(table.terms)[kept].tolist())
-        design, factors, groups = table.design, factors[kept], None
-        if "group" in extras:
-            groups = Groups.of(
-                family, response, extras, source.form == "cbind", "case_weights" in read
-            )
-            family = RandomIntercept(family)  # type: ignore[arg-type]
-            factors = np.pad(factors, (0, family.n_scales))
-        if design is not None:
-            design = np.ascontiguousarray(design if kept.all() else design[:, kept])
-            if penalty is not None and groups is None:
-                checks.check_free_combinations(penalty, design, weights, factors, baselines)
-        if family.vector:
-            columns = np.array(table.terms)[kept].tolist()
-            checks.check_term_names(family.term_names(columns), len(rows))
-            factors = np.pad(np.tile(factors, family.n_predictors), (0, len(family.own_terms)))
-            names = columns * family.n_predictors + [*family.own_terms]
-            penalty = penalty and penalty.for_terms(names)
-
-        vars(self).update(
-            family=family,
-            penalty=penalty,
-            lam=lam,
-            rows=rows,
-            intercept=table.intercept,
-            response=response,
-            offset=np.sum(offsets, axis=0) if offsets else None,
-            weights=weights,
-            units=units,
-            factors=factors,
-            groups=groups,
-            event=event,
-            n_missing=n_missing,
-            dropped=tuple(np.array(table.terms)[~kept].tolist()),
-            absorbed=tuple(table.absorbed.values()),
-            instruments=instruments,
-            first_stage=strength,
-            baselines=baselines,
-            crossed=label_codes(extras.get("crossed")),
-            trials=trials,
-            stages=None,
-            source=source,
-            table=table,
-            _options=options,
-            _extras={role: _as_hashed(role, column) for role, column in read.items()},
-            _kept=np.flatnonzero(kept),
-            _design=design,
-        )
-        if estimated:
-            self._extras.update({role: part.fitted.identity() for role, part in estimated.items()})
-            vars(self).update(vars(Stages.of(copy.copy(self), estimated).resampled()))
-        for value in (*vars(self).values(), *self.absorbed):
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
-        if self.dropped:
-            warn(absorbed.why_dropped(table, informative, kept))
-
-
-def _roles(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that give a value for each row, by name or as an array."""
-    roles = {role: options[role] for role in _EXTRAS} | split_clusters(options["cluster"])
-    roles["strata"] = getattr(options["family"], "strata", None)
-    return {role: value for role, value in roles.items() if value is not None}
-
-
-def _as_hashed(role: str, column: Any) -> Array | None:
-    return label_codes(column) if role in LABELS else column.to_numpy(copy=True)

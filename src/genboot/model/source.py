@@ -36,7 +36,7 @@ class NewRows:
             self.causes.append(f"In new row {fresh.argmax()}{others}, {cause}.")
             self.rejected |= fresh
 
-    def finished(self) -> "NewRows":
+    def finished(self) -> NewRows:
         """Blank the rejected rows and say why, or refuse if there is no other row."""
         causes = " ".join(self.causes)
         if causes and self.rejected.all():
@@ -79,7 +79,7 @@ class Table:
     formula: Sequence[FormulaTerm] = ()
     reads: Sequence[frozenset[str]] = ()
     absorbed: dict[str, Array] = field(default_factory=dict)
-    instruments: "Table | None" = None
+    instruments: Table | None = None
     n_endogenous: int = 0
     minimised: bool = True
     axis: Any = None
@@ -118,7 +118,7 @@ class Source:
         """What tells the loss from another."""
         return settings(family)
 
-    def for_roles(self, roles: Iterable[Any], penalised: bool) -> "Source":
+    def for_roles(self, roles: Iterable[Any], penalised: bool) -> Source:
         """The source for a model whose options, such as `cluster`, have these values."""
         return self
 

@@ -27,7 +27,7 @@ class Estimated:
     places: Array
 
     @classmethod
-    def all_of(cls, source: Source, options: dict[str, Any]) -> dict[str, "Estimated"]:
+    def all_of(cls, source: Source, options: dict[str, Any]) -> dict[str, Estimated]:
         """By role, for those of a model's options that have a first stage."""
         staged = {role: value for role, value in options.items() if hasattr(value, "places_in")}
         if wrong := set(staged) - set(ROLES):
@@ -49,7 +49,7 @@ class Stages:
     union: Union
 
     @classmethod
-    def of(cls, last: Any, estimated: dict[str, Estimated]) -> "Stages":
+    def of(cls, last: Any, estimated: dict[str, Estimated]) -> Stages:
         if last.groups:
             raise GenbootError(
                 "A random intercept takes no estimated weights or offset. Use cluster= instead."

@@ -39,7 +39,7 @@ class Union:
     units: Units
 
     @classmethod
-    def of(cls, models: Sequence[Any]) -> "Union":
+    def of(cls, models: Sequence[Any]) -> Union:
         members = [
             m for model in models for m in (model.stages.union.members if model.stages else [model])
         ]

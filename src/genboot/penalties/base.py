@@ -97,7 +97,7 @@ class Penalty:
         """The same penalty as a sum of norms, if it is one. That has a quicker solver."""
         return None
 
-    def computes_as(self, kind: type["Penalty"]) -> bool:
+    def computes_as(self, kind: type[Penalty]) -> bool:
         """Whether `value` and `prox` are this class's, and not a subclass's own."""
         return type(self).value is kind.value and type(self).prox is kind.prox
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from genboot.errors import GenbootError, warn
 from genboot.generator.choose import NoGenerator, training_problems
@@ -12,9 +12,7 @@ from genboot.procedures.runner import Runner
 from genboot.procedures.subgroups import automatic_counts, automatic_groups, requested_groups
 from genboot.solvers import ExactSolver
 from genboot.weights import Plan
-
-if TYPE_CHECKING:
-    from genboot.generator.generator import Generator
+lazy from genboot.generator.generator import Generator
 
 _MOST_TRAINING_SHARE = 0.2  # of the exact cost, which is lost if no generator passes
 _COMPILING = 1.5  # the cost of setting training up
@@ -92,7 +90,7 @@ def _worth_trying(problem: TrainingProblem, budget: float) -> bool:
 
 def _trained(
     exact: ExactSolver, plan: Plan, progress: bool | None, budget: float = inf
-) -> "Generator":
+) -> Generator:
     from genboot.generator.generator import Generator
     from genboot.generator.training import Schedule
 
@@ -102,7 +100,7 @@ def _trained(
 
 def _supplied(
     exact: ExactSolver, plan: Plan, generator: Any, n_subgroups: Any
-) -> tuple[Plan, "Generator"]:
+) -> tuple[Plan, Generator]:
     from genboot.generator.generator import Generator
 
     if not isinstance(generator, Generator):

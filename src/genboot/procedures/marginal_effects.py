@@ -33,7 +33,7 @@ class MarginalEffects:
     drift: Array
 
     @classmethod
-    def of(cls, model: Model, fit: Fit, variables: Sequence[str] | str | None) -> "MarginalEffects":
+    def of(cls, model: Model, fit: Fit, variables: Sequence[str] | str | None) -> MarginalEffects:
         if not (model.family.linear and model.family.linear.quadratic):
             refuse_prediction(model.table)  # under a link, absorbed effects scale every slope
         changes, design = design_changes(model, variables), model.column_design

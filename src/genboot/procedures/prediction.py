@@ -26,7 +26,7 @@ class LinearPredictor:
     offset: Array
 
     @classmethod
-    def of(cls, model: Model, new_data: Any, offset: Any = None) -> "LinearPredictor":
+    def of(cls, model: Model, new_data: Any, offset: Any = None) -> LinearPredictor:
         new = model.new_rows(new_data, offset)
         if not len(new.design):
             raise GenbootError("The new data has no rows.")

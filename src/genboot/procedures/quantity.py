@@ -108,7 +108,7 @@ class Quantity:
     steps: tuple[Statistic, ...] = ()
 
     @classmethod
-    def coefficients(cls, names: list[Any], fit: Fit, own_weights: Array) -> "Quantity":
+    def coefficients(cls, names: list[Any], fit: Fit, own_weights: Array) -> Quantity:
         scale = np.abs(fit.probes).max(axis=0)
         return cls(
             names, reported(lambda theta, _: theta, fit.solution, scale)[0], scale, own_weights
@@ -118,7 +118,7 @@ class Quantity:
     def weighted(self) -> bool:
         return any(step.weighted for step in self.steps)
 
-    def then(self, statistic: Statistic, fit: Fit, names: list[Any] | None = None) -> "Quantity":
+    def then(self, statistic: Statistic, fit: Fit, names: list[Any] | None = None) -> Quantity:
         """This quantity, passed through a further statistic. A user's own comes with no `names`."""
         if names is None:
             statistic = replace(statistic, terms=tuple(self.names))

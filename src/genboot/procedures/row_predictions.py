@@ -47,7 +47,7 @@ class RowPredictor:
     probes: Array
 
     @classmethod
-    def of(cls, exact: ExactSolver, point: Point, purpose: str, remedy: str) -> "RowPredictor":
+    def of(cls, exact: ExactSolver, point: Point, purpose: str, remedy: str) -> RowPredictor:
         """`purpose` and `remedy` begin and end the refusal of a model that predicts no row."""
         model = exact.model
         family, design = predicting_family(model, purpose, remedy), model.design()

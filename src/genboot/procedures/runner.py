@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,7 @@ from genboot.solvers import (
 )
 from genboot.weights import Plan
 from genboot.xla import accelerated, device_batch
-
-if TYPE_CHECKING:
-    from genboot.generator.generator import Generator
+lazy from genboot.generator.generator import Generator
 
 _EXTREMES = 32
 
@@ -36,7 +34,7 @@ class Runner:
 
     exact: ExactSolver
     plan: Plan
-    generator: "Generator | None" = None
+    generator: Generator | None = None
     fallback: Plan | None = None
     n_jobs: int | None = None
     progress: bool | None = None
@@ -101,7 +99,7 @@ class Runner:
         solver = self.generator.facts() if self.generator else {"Solver": "exact"}
         return self.plan.facts() | solver | {"Seed": str(self.plan.sampler.seed)}
 
-    def replicates(self, indices: range, may_change: bool = True) -> tuple["Runner", Solutions]:
+    def replicates(self, indices: range, may_change: bool = True) -> tuple[Runner, Solutions]:
         """Solve outer replicates. Returns the runner that did, which "auto" may have changed."""
         exact, generator = replace(self, generator=None), self.generator
         if generator is None:

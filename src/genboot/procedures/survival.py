@@ -46,7 +46,7 @@ class SurvivalCurves:
     @classmethod
     def of(
         cls, model: Model, times: Any, new_data: Any, offset: Any, strata: Any
-    ) -> "SurvivalCurves":
+    ) -> SurvivalCurves:
         if not model.family.has_baseline:
             raise GenbootError(
                 f"survival needs a Cox model, not the {model.family.name} family. Use family='cox' "

@@ -194,7 +194,7 @@ class ExactSolver(ABC):
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         """The solver for a sampler's weights or, without one, the precise one for any weights."""
 
-    def for_model(self, model: Model) -> "ExactSolver":
+    def for_model(self, model: Model) -> ExactSolver:
         """The same kind of solver, for an altered copy of the model."""
         solver = type(self)(model)
         solver.eta = self.eta

@@ -90,5 +90,5 @@ class ByExtremeRows:
             if len(self._solvers) < _KEPT_SOLVERS:
                 self._solvers[absent.tobytes()] = solver
             return solver.solve(weights, grid)
-        except (GenbootError, np.linalg.LinAlgError):  # the rest have no fit of their own
+        except GenbootError, np.linalg.LinAlgError:  # the rest have no fit of their own
             return self.whole.solve(weights, grid)

@@ -40,13 +40,13 @@ class Solutions:
     directions: Array
 
     @classmethod
-    def solved(cls, coefficients: Array) -> "Solutions":
+    def solved(cls, coefficients: Array) -> Solutions:
         """Coefficients (B, K, p) of which none failed."""
         status = np.zeros(coefficients.shape[:2], np.int8)
         return cls(coefficients, status, np.zeros((0, 3, coefficients.shape[2])))
 
     @classmethod
-    def stacked(cls, parts: Sequence["Solutions"]) -> "Solutions":
+    def stacked(cls, parts: Sequence[Solutions]) -> Solutions:
         """Join blocks of replicates."""
         if len(parts) == 1:
             return parts[0]
@@ -54,7 +54,7 @@ class Solutions:
         return cls(*(np.concatenate(column) for column in columns))
 
     @classmethod
-    def side_by_side(cls, parts: Sequence["Solutions"]) -> "Solutions":
+    def side_by_side(cls, parts: Sequence[Solutions]) -> Solutions:
         """Join the same replicates' fits at single grid points."""
         if len(parts) == 1:
             return parts[0]
@@ -66,7 +66,7 @@ class Solutions:
             directions[np.argsort(replicates, kind="stable")],
         )
 
-    def taken(self, replicates: slice | Array) -> "Solutions":
+    def taken(self, replicates: slice | Array) -> Solutions:
         """Some of the replicates."""
         partial = self.status == Status.PARTIAL
         places = (np.cumsum(partial) - 1).reshape(partial.shape)[replicates][partial[replicates]]
@@ -74,17 +74,17 @@ class Solutions:
             self.coefficients[replicates], self.status[replicates], self.directions[places]
         )
 
-    def replaced(self, chosen: Array, others: "Solutions") -> "Solutions":
+    def replaced(self, chosen: Array, others: Solutions) -> Solutions:
         """With other fits for the marked replicates."""
         places = np.where(chosen, len(chosen) + np.cumsum(chosen) - 1, np.arange(len(chosen)))
         return Solutions.stacked([self, others]).taken(places)
 
-    def at(self, k: int) -> "Solutions":
+    def at(self, k: int) -> Solutions:
         """The fits at one grid point."""
         kept = np.nonzero(self.status == Status.PARTIAL)[1] == k
         return Solutions(self.coefficients[:, [k]], self.status[:, [k]], self.directions[kept])
 
-    def flattened(self) -> "Solutions":
+    def flattened(self) -> Solutions:
         """Treat each replicate's K fits as one fit of K·p coefficients."""
         count, n_values, p = self.coefficients.shape
         if n_values == 1:
@@ -98,7 +98,7 @@ class Solutions:
         coefficients = self.coefficients.reshape(count, 1, -1)
         return Solutions(coefficients, status, directions.reshape(-1, 3, n_values * p))
 
-    def mapped(self, centre: Array, basis: Array) -> "Solutions":
+    def mapped(self, centre: Array, basis: Array) -> Solutions:
         """Turn fits in coordinates δ into `centre + basis @ δ`."""
         flat = self.coefficients.reshape(-1, basis.shape[1]) @ basis.T + centre
         return Solutions(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from threading import Condition
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
@@ -12,9 +12,6 @@ from joblib.parallel import MultiprocessingBackend, get_active_backend
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
 from genboot.report.progress import progress_bar
-
-Block = TypeVar("Block")
-Result = TypeVar("Result")
 
 _TASK_SECONDS = 0.05  # long enough to hide joblib's overhead, short enough for Ctrl-C
 _NOT_WORTH_THREADS = 0.01
@@ -32,7 +29,7 @@ def split(indices: range, size: int) -> list[range]:
     return [indices[first : first + size] for first in range(0, len(indices), size)]
 
 
-def run_blocks(
+def run_blocks[Block, Result](
     job: Callable[[Block], Result],
     blocks: Sequence[Block],
     seconds: float,

@@ -1,7 +1,7 @@
 """The exact solver of a Gaussian, binomial or Poisson model with a lasso, ridge or elastic net."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from genboot.penalties import ElasticNet
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.weights import Grid, Point, Sampler
-
-if TYPE_CHECKING:
-    from genboot.solvers.path import PathSolver
+lazy from genboot.solvers.path import PathSolver
 
 
 class PenalisedSolver(ExactSolver):
@@ -38,7 +36,7 @@ class PenalisedSolver(ExactSolver):
         self.net: Any = model.penalty
 
     @cached_property
-    def path(self) -> "PathSolver":
+    def path(self) -> PathSolver:
         from genboot.solvers.path import PathSolver
 
         model = self.model

@@ -51,7 +51,7 @@ class PenalisedQuantileSolver(ExactSolver):
         self._fits: dict[Point, Solutions] = {}
 
     @cached_property
-    def rows(self) -> "PenalisedRows":
+    def rows(self) -> PenalisedRows:
         return PenalisedRows(self.model, self.design)
 
     def fit(self, point: Point) -> Fit:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.weights import Grid, Point, Sampler
-
-if TYPE_CHECKING:
-    from genboot.solvers.simplex import Expansion, SimplexSolver
+lazy from genboot.solvers.simplex import Expansion, SimplexSolver
 
 _BESIDE_MEDIAN = 0.5 + np.array([-1e-8, 1e-8])
 
@@ -41,7 +38,7 @@ class QuantileSolver(ExactSolver):
         self.response = model.response - self.design.offset
         self._expansions: dict[float, Expansion] = {}
 
-    def expansion(self, tau: float) -> "Expansion":
+    def expansion(self, tau: float) -> Expansion:
         """The full fit at one level."""
         if tau not in self._expansions:
             self._expansions[tau] = self._simplex.expansion(float(tau))
@@ -75,7 +72,7 @@ class QuantileSolver(ExactSolver):
         return all(len(np.unique(rows, axis=0)) <= p for rows in (design[: 4 * p], design))
 
     @cached_property
-    def _simplex(self) -> "SimplexSolver":
+    def _simplex(self) -> SimplexSolver:
         from genboot.solvers.simplex import SimplexSolver
 
         return SimplexSolver(self.design.matrix, self.response, self.model.weights)
@@ -85,7 +82,7 @@ class QuantileSolver(ExactSolver):
 class _Levels:
     """The `Solver`. With `midpoints`, a median is midway between the optima just beside 0.5."""
 
-    simplex: "SimplexSolver"
+    simplex: SimplexSolver
     midpoints: bool
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:

@@ -30,7 +30,7 @@ class Folds:
     repeats: int = 1
 
     @classmethod
-    def from_labels(cls, labels: Array) -> "Folds":
+    def from_labels(cls, labels: Array) -> Folds:
         """From codes (repeats, n), in which every fold from 0 to the largest occurs."""
         count = int(labels.max()) + 1
         sizes = np.concatenate([np.bincount(row, minlength=count) for row in labels])
@@ -42,7 +42,7 @@ class Folds:
     @classmethod
     def random(
         cls, units: Units, copies: Array, count: int, repeats: int, rng: np.random.Generator
-    ) -> "Folds":
+    ) -> Folds:
         """Deal `copies` (U,) individuals of each unit into folds, evenly within each stratum."""
         from genboot.weights.discrete import deal, shuffle
 
@@ -74,7 +74,7 @@ class Folds:
         return cls.from_labels(units.expand(labels))
 
     @classmethod
-    def one_out(cls, units: Units) -> "Folds":
+    def one_out(cls, units: Units) -> Folds:
         """A fold for each cluster, row or, with frequencies, individual."""
         unit = units.labels
         folds = cls.from_labels(unit[None])
@@ -104,7 +104,7 @@ class Folds:
         part = slice(self.bounds[fold], self.bounds[fold + 1])
         return self.rows[part], self.shares[part]
 
-    def taken(self, folds: range | Array) -> "Folds":
+    def taken(self, folds: range | Array) -> Folds:
         """Some of the folds, as one partition."""
         chosen, sizes = np.asarray(folds, np.int64), np.diff(self.bounds)[folds]
         bounds = np.r_[0, np.cumsum(sizes)]
@@ -136,7 +136,7 @@ class Folds:
 
     def resampled(
         self, division: int, units: Units, weights: Array, counts: bool, rng: np.random.Generator
-    ) -> "Folds":
+    ) -> Folds:
         """These folds, with one partition's shares updated for a resample of the individuals.
 
         Args:
@@ -176,7 +176,7 @@ class Folds:
         return {name: np.atleast_1d(getattr(self, name)) for name in self.__dataclass_fields__}
 
     @classmethod
-    def restored(cls, arrays: dict[str, Array]) -> "Folds":
+    def restored(cls, arrays: dict[str, Array]) -> Folds:
         """The inverse of `arrays`."""
         columns = arrays["rows"], arrays["shares"], arrays["bounds"], arrays["multiplicity"]
         return cls(*columns, int(arrays["n_rows"][0]), int(arrays["repeats"][0]))

@@ -24,7 +24,7 @@ class Grid:
     eta: Array
 
     @classmethod
-    def of(cls, lam: Any, eta: Any) -> "Grid":
+    def of(cls, lam: Any, eta: Any) -> Grid:
         """From numbers or arrays, which broadcast."""
         return cls(*(np.array(part, float).ravel() for part in np.broadcast_arrays(lam, eta)))
 
@@ -37,6 +37,6 @@ class Grid:
     def __getitem__(self, k: int) -> Point:
         return Point(float(self.lam[k]), float(self.eta[k]))
 
-    def taken(self, chosen: Any) -> "Grid":
+    def taken(self, chosen: Any) -> Grid:
         """One of the points, or some."""
         return Grid.of(self.lam[chosen], self.eta[chosen])

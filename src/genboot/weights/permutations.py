@@ -27,7 +27,7 @@ class Permutations:
     arrangements: list[Array] | None
 
     @classmethod
-    def of(cls, values: Array, bounds: Array, n_resamples: int, seed: int) -> "Permutations":
+    def of(cls, values: Array, bounds: Array, n_resamples: int, seed: int) -> Permutations:
         """For units that are told apart by their `values` (U, k)."""
         strata = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         labels = np.unique(np.column_stack([strata, values]), axis=0, return_inverse=True)[

@@ -79,7 +79,7 @@ class Sampler:
     def __post_init__(self) -> None:
         self.scheme.check(self.units)
 
-    def on(self, stream: Stream) -> "Sampler":
+    def on(self, stream: Stream) -> Sampler:
         """The same distribution, drawn independently."""
         return replace(self, stream=stream)
 

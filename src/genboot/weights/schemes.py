@@ -18,7 +18,7 @@ from genboot.errors import GenbootError
 from genboot.limits import require_count
 from genboot.weights.units import Units
 
-SCHEMES: dict[str, type["Scheme"]] = {}
+SCHEMES: dict[str, type[Scheme]] = {}
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Units:
         cluster: Array | None = None,
         strata: Array | None = None,
         frequencies: Array | None = None,
-    ) -> "Units":
+    ) -> Units:
         """Number the units, from integer codes. A cluster code names a unit within its stratum."""
         of_row, bounds = None, np.array([0, n_rows])
         if cluster is not None or strata is not None:
@@ -119,12 +119,12 @@ class Units:
             scaled = centred * np.sqrt(self.copies * self.inflation)[:, None]
         return scaled.T @ scaled
 
-    def thinned(self, stride: int) -> "Units":
+    def thinned(self, stride: int) -> Units:
         """The units of every `stride`-th row, without their strata."""
         rows = self.labels[::stride]
         return Units.build(len(rows), None if self.of_row is None else rows)
 
-    def grouped(self, group_of_unit: Array) -> "Units":
+    def grouped(self, group_of_unit: Array) -> Units:
         """Merge units into groups, which must not mix strata."""
         strata = self.expand(self.stratum) if self.stratified else None
         labels = self.expand(group_of_unit)

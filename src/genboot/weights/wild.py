@@ -22,7 +22,7 @@ class WildWeights:
     seed: int
 
     @classmethod
-    def of(cls, name: str, n_clusters: int, n_resamples: int, seed: int) -> "WildWeights":
+    def of(cls, name: str, n_clusters: int, n_resamples: int, seed: int) -> WildWeights:
         """From a public `weights` argument. Few clusters have too few patterns of signs."""
         require_choice("weights", name, ("auto", "rademacher", "webb", "mammen"))
         if name == "auto":

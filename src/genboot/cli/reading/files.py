@@ -81,7 +81,7 @@ def _grid(source: str, names: Collection[str], dialect: Dialect) -> Grid:
             return readstat_grid(data, suffix, dialect)
         data = gzip.decompress(data) if suffix == ".gz" else data
         return delimited_grid(_decoded(data, source, dialect.encoding), names, dialect)
-    except (GenbootError, MemoryError):
+    except GenbootError, MemoryError:
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
         raise GenbootError(
@@ -93,7 +93,7 @@ def _grid(source: str, names: Collection[str], dialect: Dialect) -> Grid:
 def _decoded(data: bytes, source: str, encoding: str) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise GenbootError(
             f"{_described(source)} is not {encoding} text. Name its encoding: --encoding cp1252 "
             "for a Western European or American Windows file, or --encoding utf-16 for Excel's "

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from genboot.model.formula import functions
 from genboot.model.formula.expression import Expression, function_name
 from genboot.model.formula.functions import Factor
 
-Value: TypeAlias = pd.Series | pd.DataFrame | Factor
+type Value = pd.Series | pd.DataFrame | Factor
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -39,11 +39,11 @@ class Expression:
     aliases: dict[str, str]
 
     @classmethod
-    def column(cls, name: str) -> "Expression":
+    def column(cls, name: str) -> Expression:
         return cls(name, ast.Name("_0_"), {"_0_": name})
 
     @classmethod
-    def parsed(cls, text: str, available: Container[str]) -> "Expression":
+    def parsed(cls, text: str, available: Container[str]) -> Expression:
         """Read Python's or R's spelling. `available` settles which dotted names are columns."""
         aliases: dict[str, str] = {}
         spellings: dict[str, str] = {}
@@ -94,7 +94,7 @@ class Expression:
         direct = (a for call in calls if function_name(call) in TAKE_LABELS for a in call.args)
         return {self.aliases[a.id] for a in direct if getattr(a, "id", None) in self.aliases}  # type: ignore[attr-defined]
 
-    def arguments(self, keywords: tuple[str, ...] = ()) -> list["Expression"]:
+    def arguments(self, keywords: tuple[str, ...] = ()) -> list[Expression]:
         """Of a call, with those of these keywords that it has after the others."""
         assert isinstance(self.tree, ast.Call)
         named = {str(given.arg): given.value for given in self.tree.keywords}

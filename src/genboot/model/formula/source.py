@@ -71,7 +71,7 @@ class FormulaSource(Source):
             self.values[part] = Evaluation(part, self.columns, None, partial(check_width, part))
         self.complete = ~np.any([value.missing for value in self.values.values()], axis=0)
 
-    def for_roles(self, roles: Iterable[Any], penalised: bool) -> "FormulaSource":
+    def for_roles(self, roles: Iterable[Any], penalised: bool) -> FormulaSource:
         parsed = parse(self.description, list(self.frame.columns), self._reserved(roles))
         if parsed.implied == self.implied:
             return self

@@ -93,7 +93,7 @@ class CurveSource(FormulaSource):
         self.times, self.horizon, self.differences = times, horizon, bool(differences)
         self.description, self.formula, self.form = f"Kaplan–Meier, {formula}", formula, None
 
-    def for_roles(self, roles: Iterable[Any], penalised: bool) -> "CurveSource":
+    def for_roles(self, roles: Iterable[Any], penalised: bool) -> CurveSource:
         settings = self.times, self.horizon, self.differences
         return CurveSource(self.formula, self.frame, roles, *settings)
 

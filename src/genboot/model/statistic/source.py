@@ -1,7 +1,7 @@
 """The sources made of a statistic and its data."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,7 @@ from genboot.model.statistic.estimator import Estimator, Part, SideBySide
 from genboot.model.statistic.function import UserFunction, labelled, numbered
 from genboot.model.statistic.named import NAMED
 from genboot.model.statistic.resampled import Resampled
-
-if TYPE_CHECKING:
-    from genboot.model.model import Model
+lazy from genboot.model.model import Model
 
 _DESIGN = ("case_weights", "frequencies", "cluster", "resample_within")
 
@@ -147,7 +145,7 @@ class NamedSource(StatisticSource):
             )
         return column.to_numpy(float, na_value=np.nan)
 
-    def for_roles(self, roles: Iterable[Any], penalised: bool) -> "NamedSource":
+    def for_roles(self, roles: Iterable[Any], penalised: bool) -> NamedSource:
         return NamedSource(self.name, self.samples, self.by, roles)
 
     def identity(self) -> list[Any]:
@@ -167,7 +165,7 @@ class NamedSource(StatisticSource):
         assert self.groups is not None
         return pd.factorize(self.groups.iloc[rows], sort=True)
 
-    def estimator(self, model: "Model") -> Estimator:
+    def estimator(self, model: Model) -> Estimator:
         groups: list[Any] = [slice(None)]
         if self.groups is not None:
             codes, levels = self._grouped(model.rows)
@@ -244,7 +242,7 @@ class FunctionSource(StatisticSource):
             )
         return Table(terms, columns={"values": values}, minimised=False)
 
-    def estimator(self, model: "Model") -> Estimator:
+    def estimator(self, model: Model) -> Estimator:
         samples, bounds = self._kept(model.rows)
         cluster = model.option("cluster")
         if not isinstance(cluster, str) and getattr(cluster, "name", None) in self.columns:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, unknown_name, warn
@@ -15,9 +16,6 @@ from genboot.limits import require_choice, require_room, require_share
 from genboot.procedures.bootstrap.metadata import NOT_CONFIDENCE, Metadata
 from genboot.report.summary import Summary
 from genboot.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -264,7 +262,7 @@ class Draws(Result):
         confidence_level: float = 0.95,
         kind: str | None = None,
         terms: Sequence[str] | str | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """Histograms of the draws of `terms` (by default all) or, for predictions, their bands."""
         from genboot.report.plots import plot_band, plot_draws, plot_survival
 

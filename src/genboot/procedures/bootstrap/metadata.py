@@ -66,7 +66,7 @@ class Metadata:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, replicates: Replicates, quantity: Quantity, sample: Sample) -> "Metadata":
+    def of(cls, replicates: Replicates, quantity: Quantity, sample: Sample) -> Metadata:
         model, runner, scheme = replicates.model, replicates.runner, replicates.sampler.scheme
         status, kind = replicates.solutions.status, plain_kind(model, scheme)
         resamples = f"{len(status):,}" + f" × {replicates.n_inner:,}" * bool(replicates.n_inner)

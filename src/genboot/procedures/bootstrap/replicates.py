@@ -88,14 +88,14 @@ class Replicates:
     def fit(self) -> Fit:
         return joined_fit(self.runner.exact, self.runner.plan.grid)
 
-    def at(self, k: int) -> "Replicates":
+    def at(self, k: int) -> Replicates:
         """The same replicates, at one grid point."""
         plan = replace(self.runner.plan, grid=self.runner.plan.grid.taken(k))
         runner = replace(self.runner, plan=plan, fallback=self.runner.fallback and plan)
         return Replicates(runner, self.solutions.at(k), self.n_inner, self.automatic)
 
     @cached_property
-    def by_unit(self) -> "Replicates":
+    def by_unit(self) -> Replicates:
         """With no subgroups. Those are balanced for the coefficients, and for nothing else."""
         runner = self.runner
         if runner.plan.subgroups is None:
@@ -150,7 +150,7 @@ class Replicates:
             self._jackknives[weighted] = Jackknife(exact, grid, weighted)
         return self._jackknives[weighted].moments(quantity, refined)
 
-    def extended(self, more: int) -> "Replicates":
+    def extended(self, more: int) -> Replicates:
         """With further replicates, from the same weights and solver."""
         count = len(self.solutions.status)
         runner, solutions = self.runner.replicates(range(count, count + more), may_change=False)

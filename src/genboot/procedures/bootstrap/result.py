@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,7 @@ from genboot.procedures.marginal_effects import MarginalEffects
 from genboot.procedures.prediction import LinearPredictor, varying_column
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.result import Packed
-
-if TYPE_CHECKING:
-    from genboot.generator.generator import Generator
+lazy from genboot.generator.generator import Generator
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +46,7 @@ class BootstrapResult(Draws):
     @classmethod
     def of(
         cls, replicates: Replicates, quantity: Quantity, earlier: Sample | None = None
-    ) -> "BootstrapResult":
+    ) -> BootstrapResult:
         """Evaluate a quantity on the replicates, and warn of any that failed."""
         replicates = replicates.by_unit if quantity.weighted else replicates
         sample = replicates.sample(quantity, earlier)
@@ -60,7 +58,7 @@ class BootstrapResult(Draws):
         return cls(sample, metadata, replicates.runner.audit, replicates, quantity)
 
     @property
-    def generator(self) -> "Generator | None":
+    def generator(self) -> Generator | None:
         """The generator that made the draws, if one did."""
         return self._replicates.runner.generator if self._replicates else None
 
@@ -80,7 +78,7 @@ class BootstrapResult(Draws):
 
     def apply(
         self, fn: Callable[..., Any], weighted: bool = False, vectorized: bool = False
-    ) -> "BootstrapResult":
+    ) -> BootstrapResult:
         """The same kind of result, for a function of the coefficients.
 
         Args:
@@ -95,7 +93,7 @@ class BootstrapResult(Draws):
         statistic = Statistic(fn, weighted, vectorized)
         return self.of(replicates, quantity.then(statistic, replicates.fit))
 
-    def exp(self) -> "BootstrapResult":
+    def exp(self) -> BootstrapResult:
         """The same kind of result, for odds, rate or hazard ratios. Tests are against 1."""
         replicates, quantity = self._live()
         ratios = quantity.then(Statistic(np.exp, vectorized=True), replicates.fit, quantity.names)
@@ -105,7 +103,7 @@ class BootstrapResult(Draws):
         metadata = replace(result._metadata, **changes, null=float(np.exp(null or 0.0)))
         return replace(result, _metadata=metadata, _linear=(quantity, as_family("poisson")))
 
-    def predict(self, new_data: Any, offset: Any = None) -> "BootstrapResult":
+    def predict(self, new_data: Any, offset: Any = None) -> BootstrapResult:
         """The same kind of result, for predictions on the response's scale.
 
         For a Cox model these are hazard ratios against a row whose columns are all zero. For an
@@ -131,7 +129,7 @@ class BootstrapResult(Draws):
             result, _metadata=metadata, _linear=(linear, model.family) if linked else None
         )
 
-    def marginal_effects(self, variables: Sequence[str] | str | None = None) -> "BootstrapResult":
+    def marginal_effects(self, variables: Sequence[str] | str | None = None) -> BootstrapResult:
         """The same kind of result, for average marginal effects on the scale of `predict`.
 
         A numeric variable has its mean slope, through any interactions and splines. A factor, or
@@ -153,7 +151,7 @@ class BootstrapResult(Draws):
 
     def survival(
         self, times: Any, new_data: Any, offset: Any = None, strata: Any = None
-    ) -> "BootstrapResult":
+    ) -> BootstrapResult:
         """The same kind of result, for a Cox model's survival curves, one new row after another.
 
         The baseline hazard is estimated anew in each replicate.
@@ -193,7 +191,7 @@ class BootstrapResult(Draws):
         replicates.model.require_one_stage("The residuals' spread")
         return prediction_intervals(replicates, new_data, confidence_level, offset)
 
-    def extend(self, n_resamples: int) -> "BootstrapResult":
+    def extend(self, n_resamples: int) -> BootstrapResult:
         """Return a result with `n_resamples` more draws, from the same seed, groups and solver."""
         replicates, quantity = self._live()
         total = len(self.draws) + require_count("n_resamples", n_resamples, 1)
@@ -229,7 +227,7 @@ class BootstrapResult(Draws):
     @classmethod
     def unpacked(
         cls, model: Model | None, description: dict[str, Any], arrays: dict[str, Array]
-    ) -> "BootstrapResult":
+    ) -> BootstrapResult:
         """The inverse of `packed`."""
 
         def part(name: str) -> Packed:

@@ -34,7 +34,9 @@ def pack_sample(sample: Sample) -> Packed:
 
 
 def unpack_sample(description: dict[str, Any], arrays: dict[str, Array]) -> Sample:
-    own = description | {name: array for name, array in arrays.items() if "/" not in name}
+    own: dict[str, Any] = description | {
+        name: array for name, array in arrays.items() if "/" not in name
+    }
     own["draws"].flags.writeable = False
     if own["n_inner"]:
         own["inner"] = Inner(**storage.within("inner", arrays))

@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from genboot.generator.audit import Audit
 from genboot.model.model import Model
 from genboot.procedures.runner import Runner
 from genboot.result import Packed, Result
-
-if TYPE_CHECKING:
-    from genboot.generator.generator import Generator
+lazy from genboot.generator.generator import Generator
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,7 +30,7 @@ class TuningResult(Result):
     audit: Audit | None
     seed: int
     terms: list[str]
-    generator: "Generator | None" = field(default=None, metadata={"saved": False})
+    generator: Generator | None = field(default=None, metadata={"saved": False})
     _model: Model | None = field(default=None, metadata={"saved": False})
     _facts: dict[str, str]
     _fingerprint: str | None = None

@@ -37,13 +37,13 @@ class FoldErrors:
     skipped: Array
 
     @classmethod
-    def stacked(cls, parts: Iterable["FoldErrors"], axis: int = 0) -> "FoldErrors":
+    def stacked(cls, parts: Iterable[FoldErrors], axis: int = 0) -> FoldErrors:
         """Join blocks of replicates or, along axis 1, of folds."""
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.concatenate(column, axis) for column in columns))
 
     @classmethod
-    def joined(cls, parts: Iterable["FoldErrors"]) -> "FoldErrors":
+    def joined(cls, parts: Iterable[FoldErrors]) -> FoldErrors:
         """Join the blocks of folds of a single replicate, whose axis goes."""
         return cls(*(column[0] for column in vars(cls.stacked(parts, axis=1)).values()))
 

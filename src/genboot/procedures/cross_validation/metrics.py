@@ -29,7 +29,7 @@ class Metric:
     by_row: bool = False
 
     @classmethod
-    def of(cls, measure: Any, metric: Any, greater_is_better: bool | None) -> "Metric":
+    def of(cls, measure: Any, metric: Any, greater_is_better: bool | None) -> Metric:
         """From the public keywords."""
         if metric is not None and (callable(measure) or measure != "deviance"):
             raise GenbootError("metric takes the place of measure. Give only one of them.")
@@ -42,7 +42,7 @@ class Metric:
             require_choice("metric", metric, (*MEASURES, *_RANKINGS))
         return cls(metric, greater_is_better, not callable(metric) and metric in MEASURES)
 
-    def scorer(self, exact: ExactSolver, point: Point, folds: Folds) -> "Scorer":
+    def scorer(self, exact: ExactSolver, point: Point, folds: Folds) -> Scorer:
         """It raises if the full data have no fit at this point."""
         if self.by_row:
             return scorer_for(exact, self.score, point)
@@ -57,7 +57,7 @@ class Metric:
         small = individuals * folds.repeats < _FEWEST_TO_A_FOLD * folds.multiplicity.sum()
         return replace(scorer, pooled=not scorer.by_row and (small or scorer.lacks_pairs(folds)))
 
-    def name(self, scorer: "Scorer") -> str:
+    def name(self, scorer: Scorer) -> str:
         if callable(self.score):
             word = "error" if scorer.sign > 0 else "score"
             return getattr(self.score, "__name__", word).replace("<lambda>", word)
@@ -111,7 +111,7 @@ class FoldScorer:
         values = [self.predictor.concordance(r)(0.0 * r, self.weights[r]) for r in tried]
         return bool(np.isnan(values).mean() > 0.5)
 
-    def oriented(self, greater_is_better: bool | None, needed: bool) -> "FoldScorer":
+    def oriented(self, greater_is_better: bool | None, needed: bool) -> FoldScorer:
         """Find which way is better, from nearly perfect predictions and from their reverse."""
         rows = np.flatnonzero(self.weights)
         y, weights = self.predictor.response[rows], self.weights[rows]
@@ -185,6 +185,6 @@ Scorer = RowScorer | TotalScorer | VectorScorer | FoldScorer
 def _weight_keyword(function: Any) -> str | None:
     try:
         names = inspect.signature(function).parameters
-    except (TypeError, ValueError):  # some compiled functions have no signature
+    except TypeError, ValueError:  # some compiled functions have no signature
         return None
     return next((name for name in ("sample_weight", "weights") if name in names), None)

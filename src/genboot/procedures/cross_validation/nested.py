@@ -1,10 +1,11 @@
 """`gb.nested_cross_validate`."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot import storage
 from genboot.arrays import Array
@@ -26,9 +27,6 @@ from genboot.procedures.cross_validation.scoring import Measure
 from genboot.report.summary import Summary
 from genboot.result import Packed
 from genboot.weights import Folds, Grid, Plan, Stream, as_seed, random_stream
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,7 +67,7 @@ class NestedResult(TuningResult):
         }
         return Summary("Nested cross-validation", facts, table.rename_axis("estimate"))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The plain curve, with each outer fold's choice of λ and its error."""
         from genboot.report.tuning_plots import plot_nested
 

@@ -3,10 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
@@ -22,9 +23,6 @@ from genboot.result import Packed
 from genboot.solvers import ExactSolver, exact_solver, reported, reported_coefficients
 from genboot.solvers.failures import scale_of
 from genboot.weights import Folds, Grid, Point
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 RULES = ("min", "1se")
 
@@ -211,7 +209,7 @@ class CrossValidationResult(TuningResult):
         table.index = pd.Index(self.terms, name="term")
         return Summary("Cross-validation", facts, table, tuple(notes))
 
-    def plot(self, confidence_level: float = 0.95) -> "Figure":
+    def plot(self, confidence_level: float = 0.95) -> Figure:
         """The curve with its standard errors and, after resampling, its band and choices of λ."""
         from genboot.report import tuning_plots
 
@@ -222,7 +220,7 @@ class CrossValidationResult(TuningResult):
             self.table(), band, confidence_level, self._marks, self.lambda_draws, self.measure
         )
 
-    def plot_path(self) -> "Figure":
+    def plot_path(self) -> Figure:
         """The penalised coefficients against λ, each times its column's standard deviation."""
         from genboot.report.tuning_plots import plot_path
 

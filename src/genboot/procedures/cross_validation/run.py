@@ -124,7 +124,7 @@ class Validation:
         method: Any,
         n_jobs: int | None,
         progress: bool | None,
-    ) -> "Validation":
+    ) -> Validation:
         """Settle the grid and the solver, and score every fold."""
         folds, grid = plan.folds, given_lambdas(exact, lambdas, method)
         assert folds is not None

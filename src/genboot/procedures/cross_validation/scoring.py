@@ -27,7 +27,7 @@ MEASURES = {
 _PREDICTIONS = 2**17  # at a time, to stay in cache
 
 
-def scorer_for(exact: ExactSolver, measure: Measure, point: Point) -> "Scorer":
+def scorer_for(exact: ExactSolver, measure: Measure, point: Point) -> Scorer:
     """The scorer of a model. It raises if the full data have no fit at this λ and η."""
     model, family = exact.model, exact.model.family
     if not callable(measure):

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot.arrays import Array
 from genboot.blas import one_blas_thread
@@ -31,9 +32,6 @@ from genboot.solvers import (
     split,
 )
 from genboot.weights import Folds, Grid, Plan, Point, Stream, Units, as_seed, random_stream
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,7 +87,7 @@ class StabilityResult(TuningResult):
         )
         return Summary("Stability selection", facts, table, (note,))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Each term's selection frequency against λ."""
         from genboot.report.tuning_plots import plot_stability
 

@@ -34,7 +34,7 @@ class VectorScorer:
     sign = 1
 
     @classmethod
-    def of(cls, model: Model, measure: Any) -> "VectorScorer":
+    def of(cls, model: Model, measure: Any) -> VectorScorer:
         if measure in ("misclassification", "brier") and not model.family.predicted_levels:
             raise GenbootError(f"metric={measure!r} needs a response with levels. Use 'deviance'.")
         design = model.column_design

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError, unknown_name, warn
@@ -23,11 +24,7 @@ from genboot.procedures.prediction import LinearPredictor, varying_column
 from genboot.procedures.quantity import Quantity, Statistic
 from genboot.report.summary import Summary
 from genboot.result import Packed, Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from genboot.generator.generator import Generator
+lazy from genboot.generator.generator import Generator
 
 Terms = Sequence[Any] | str | None
 
@@ -96,7 +93,7 @@ class QuantileProcess(Result):
         return self._flat.audit
 
     @property
-    def generator(self) -> "Generator | None":
+    def generator(self) -> Generator | None:
         """The generator that made the draws, if one did."""
         return self._flat.generator
 
@@ -186,7 +183,7 @@ class QuantileProcess(Result):
         """As `BootstrapResult.apply`, but `fn` sees an array (levels, terms)."""
         return self._then(Statistic(fn, weighted, vectorized))
 
-    def predict(self, new_data: Any, offset: Any = None) -> "QuantileProcess":
+    def predict(self, new_data: Any, offset: Any = None) -> QuantileProcess:
         """The same kind of result, with the conditional quantiles of new rows in place of terms.
 
         Args:
@@ -203,7 +200,7 @@ class QuantileProcess(Result):
         result = self._then(Statistic(predictor, vectorized=True), level_names(self.taus, rows))
         return QuantileProcess(self.taus, rows, [], result, axis, predictor)
 
-    def extend(self, n_resamples: int) -> "QuantileProcess":
+    def extend(self, n_resamples: int) -> QuantileProcess:
         """Return a result with `n_resamples` more draws, from the same seed and solver."""
         return replace(self, _flat=self._flat.extend(n_resamples))
 
@@ -224,7 +221,7 @@ class QuantileProcess(Result):
 
     def plot(
         self, confidence_level: float = 0.95, kind: str | None = None, terms: Terms = None
-    ) -> "Figure":
+    ) -> Figure:
         """Each of `terms` against τ, with both bands; or predicted curves, one for each level."""
         from genboot.report.figures import is_continuous
         from genboot.report.quantile_plots import plot_curves, plot_process
@@ -247,7 +244,7 @@ class QuantileProcess(Result):
     @classmethod
     def unpacked(
         cls, model: Model | None, description: dict[str, Any], arrays: dict[str, Array]
-    ) -> "QuantileProcess":
+    ) -> QuantileProcess:
         """The inverse of `packed`."""
         columns, slopes, axis = description["labels"]
         flat = BootstrapResult.unpacked(model, description, arrays)

@@ -29,7 +29,7 @@ class Individuals:
     strata: Array
 
     @classmethod
-    def of(cls, model: Model) -> "Individuals":
+    def of(cls, model: Model) -> Individuals:
         units = model.units
         copies = units.expand(units.copies)
         require_room("The individuals", copies.sum(), 2 * len(model.terms), "Use gb.bootstrap.")

@@ -1,5 +1,7 @@
 """What a permutation test needs of the model without the tested columns."""
 
+from typing import Any
+
 import numpy as np
 
 from genboot.arrays import Array
@@ -52,7 +54,7 @@ def null_residuals(exact: ExactSolver, without: Array, term: int) -> tuple[Array
     if family.has_baseline:
         expected = _cumulative_hazards(model, np.exp(linear[0] - linear.max()))
         return y[:, 1] - expected, expected
-    conditional = getattr(family, "conditional", family)
+    conditional: Any = getattr(family, "conditional", family)
     if model.absorbed and not conditional.quadratic:
         expected = np.exp(linear[0] - linear.max())
         for codes in model.absorbed * 20:  # iterative proportional fitting

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot.arrays import Array
 from genboot.blas import one_blas_thread
@@ -16,9 +17,6 @@ from genboot.limits import require_choice, require_share
 from genboot.model.model import Model
 from genboot.report.summary import Summary
 from genboot.result import Packed, Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Statistics = Callable[[Array, Array], tuple[Array, Array]]
 _FARTHEST = 200  # standard errors, beyond which a limit is infinite
@@ -71,7 +69,7 @@ class NullDraws(Result):
         """
         return self._p_values(self._observed, self.draws, alternative, adjust)
 
-    def plot(self, terms: Sequence[str] | str | None = None) -> "Figure":
+    def plot(self, terms: Sequence[str] | str | None = None) -> Figure:
         """Histograms of the draws of `terms` (by default all), with the observed statistics."""
         from genboot.report.plots import plot_null_draws
 
@@ -153,7 +151,7 @@ class WildResult(NullDraws):
         estimate: Array,
         spread: Array,
         statistics: Statistics,
-    ) -> "WildResult":
+    ) -> WildResult:
         """Test against 0. A term whose `spread` is NaN gets no test."""
         observed, drawn = _imposed(statistics, spread, 0 * estimate)
         description = {"call": call, "facts": facts, "notes": notes}

@@ -40,7 +40,7 @@ class LeastSquares:
         estimate: Array,
         jackknife: bool,
         evaluate: Evaluate,
-    ) -> "LeastSquares":
+    ) -> LeastSquares:
         root = np.sqrt(data.weights)
         response = model.response - (0 if model.offset is None else model.offset)
         columns = np.column_stack([model.design(), response])[data.rows] * root[:, None]

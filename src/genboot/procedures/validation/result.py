@@ -1,19 +1,16 @@
 """What `gb.validate` returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.inference.sample import finite_moments
 from genboot.procedures.cross_validation.base import TuningResult
 from genboot.report.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SAMPLES = ("resample", "original", "out_of_bag")
 
@@ -112,7 +109,7 @@ class ValidationResult(TuningResult):
             )
         return Summary("Validation", self._facts, pd.concat(columns, axis=1), tuple(notes))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The calibration curve or, for a model that has none, `plot_scores`."""
         from genboot.report.validation_plots import plot_calibration
 
@@ -120,7 +117,7 @@ class ValidationResult(TuningResult):
             return self.plot_scores()
         return plot_calibration(self.calibration, "auc" in self._names)
 
-    def plot_scores(self) -> "Figure":
+    def plot_scores(self) -> Figure:
         """For each score, the corrected values that single replicates give, and their mean."""
         from genboot.report.validation_plots import plot_scores
 

@@ -48,7 +48,7 @@ class Scorer:
     risks: Any
 
     @classmethod
-    def of(cls, exact: ExactSolver, predictor: RowPredictor, fit: Fit) -> "Scorer":
+    def of(cls, exact: ExactSolver, predictor: RowPredictor, fit: Fit) -> Scorer:
         model, family, weights = exact.model, predictor.family, predictor.weights
         individuals = model.units.sizes.sum() if model.units.repeated else 0
         count = float(max(np.count_nonzero(weights), individuals))

@@ -31,7 +31,7 @@ class _Rows(NamedTuple):
 def may_serve(family: Family, indicators: Indicators) -> bool:
     """Whether the loss has a closed form, and every level's sums are short enough for float32."""
     served = family.linear is not None and code_of(family.linear) in STEEPNESS
-    return served and np.bincount(indicators.codes).max() <= 2**14
+    return served and bool(np.bincount(indicators.codes).max() <= 2**14)
 
 
 def supports(objective: LevelsObjective) -> bool:

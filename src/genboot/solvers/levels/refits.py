@@ -36,7 +36,7 @@ class Refits:
     signs: Array
     tolerance: float = 0.0
 
-    def to_tolerance(self, tolerance: float) -> "Refits":
+    def to_tolerance(self, tolerance: float) -> Refits:
         """For this many standard errors, which may be far smaller in some levels than in most."""
         objective = self.objective
         if tolerance and not objective.quadratic:

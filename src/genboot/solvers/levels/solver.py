@@ -123,5 +123,7 @@ def _fewest_units(model: Model, indicators: Indicators, units: Units) -> int:
     for outcome in model.family.outcomes(model.response) or [np.array(True)]:
         rows = (model.weights > 0) & outcome
         pairs = pd.unique(codes[rows] * units.count + units.labels[rows])
-        fewest = min(fewest, np.bincount(pairs // units.count, minlength=codes.max() + 1).min())
+        fewest = min(
+            fewest, int(np.bincount(pairs // units.count, minlength=codes.max() + 1).min())
+        )
     return int(fewest)

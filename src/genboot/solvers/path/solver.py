@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from genboot.solvers.path.moments import moment_paths
 from genboot.solvers.path.newton import BINOMIAL, GAUSSIAN, POISSON
 from genboot.solvers.path.rows import row_paths
 from genboot.weights import Grid
-
-if TYPE_CHECKING:
-    from genboot.solvers.path.together import FoldPaths
+lazy from genboot.solvers.path.together import FoldPaths
 
 _KERNELS = {"gaussian": GAUSSIAN, "binomial": BINOMIAL, "poisson": POISSON}
 _TOLERANCE = 1e-9  # KKT residual on standardised columns, over the response's standard deviation
@@ -112,7 +110,7 @@ class PathSolver:
         return WIDTH if suited and self._together.conditioned else 1
 
     @cached_property
-    def _together(self) -> "FoldPaths":
+    def _together(self) -> FoldPaths:
         from genboot.solvers.path.together import FoldPaths
 
         return FoldPaths(self._predictors, self._response, self._family, self._net, self._factors)
@@ -179,8 +177,8 @@ class PathSolver:
                     reached, ends[own] = self._together.solve(training, grid, paths[own]), True
                 if (left := reached < len(grid)).any():
                     rest = np.s_[left, reached.min() :]
-                    found = self._by_rows(training[left], grid[rest[1]], most)
-                    paths[own][rest], ends[own][rest] = found
+                    further = self._by_rows(training[left], grid[rest[1]], most)
+                    paths[own][rest], ends[own][rest] = further
 
         coefficients = coefficients.reshape(-1, len(grid), p)
         converged = converged.reshape(-1, len(grid))

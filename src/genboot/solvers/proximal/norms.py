@@ -35,7 +35,7 @@ class NormSteps:
     ridge: Array
 
     @classmethod
-    def of(cls, norms: Norms, free: Array) -> "NormSteps":
+    def of(cls, norms: Norms, free: Array) -> NormSteps:
         labels = np.where(free, -1 - np.arange(len(free)), norms.codes)
         order = np.argsort(labels, kind="stable")
         _, firsts, codes = np.unique(labels[order], return_index=True, return_inverse=True)

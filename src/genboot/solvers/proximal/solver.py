@@ -74,7 +74,7 @@ class ProximalSolver(ExactSolver):
         """The objective without its penalty, in δ."""
         return self._standardised[0]
 
-    def at(self, point: Point) -> "_Penalised":
+    def at(self, point: Point) -> _Penalised:
         """The objective at one λ and η."""
         loss, _, term = self._standardised
         if point.eta not in self._derivatives:

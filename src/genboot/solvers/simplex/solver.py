@@ -32,7 +32,7 @@ class _Rows:
     weights: Array
     noise: Array  # uniform on (-1, 1)
 
-    def sample(self) -> "_Rows":
+    def sample(self) -> _Rows:
         """About a quarter of the rows, at random."""
         kept = np.random.default_rng(len(self.noise)).random(len(self.noise)) < 0.25
         return _Rows(self.design[kept], self.response[kept], self.weights[kept], self.noise[kept])
@@ -125,13 +125,13 @@ class SimplexSolver:
         directions[:, 0] = self._in_terms(undetermined[partial])
         return Solutions(self._coefficients(fits, scales), status, directions)
 
-    def at_levels(self, grid: Array) -> "SimplexSolver":
+    def at_levels(self, grid: Array) -> SimplexSolver:
         """A copy that carries the full fits at just these levels, for sending to workers."""
         fixed = copy.copy(self)
         fixed._full_fits = {tau: self._full_fit(tau) for tau in grid.tolist()}
         return fixed
 
-    def reweighted(self, weights: Array) -> "SimplexSolver":
+    def reweighted(self, weights: Array) -> SimplexSolver:
         """A copy that shares the rows, with its own weights multiplied by these (n,)."""
         other = copy.copy(self)
         other._rows = replace(self._rows, weights=self._rows.weights * weights[self._counted])

@@ -50,14 +50,14 @@ class CoxDerivatives(Derivatives):
         return partial(self._hessians_along, narrowed, penalty)
 
     def _hessians_along(
-        self, narrowed: "CoxDerivatives", penalty: Screen | None, delta: Array, weights: Array
+        self, narrowed: CoxDerivatives, penalty: Screen | None, delta: Array, weights: Array
     ) -> Array:
         hessians = self._derivatives_along(narrowed, delta, weights)[2]
         return hessians + penalty(delta, weights) if penalty else hessians
 
     @np.errstate(all="ignore")  # a wild step may still overflow, and is then rejected
     def _derivatives_along(
-        self, axes: "CoxDerivatives", delta: Array, weights: Array
+        self, axes: CoxDerivatives, delta: Array, weights: Array
     ) -> tuple[Array, Array, Array]:
         """Of the loss alone, at δ, in the coordinates of `axes`."""
         design, count, p = axes.losses.design, len(delta), axes.losses.design.shape[1]

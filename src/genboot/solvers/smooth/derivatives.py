@@ -38,7 +38,7 @@ class Derivatives:
         """Values (B,), gradients (B, p) and Hessians (B, p, p)."""
         return _derivatives_along(self._resident, np.eye(delta.shape[1]), delta, weights, 16)
 
-    def for_replicates(self, predictors: Design | None) -> "Derivatives":
+    def for_replicates(self, predictors: Design | None) -> Derivatives:
         """The same, prepared for many weight vectors."""
         return self
 
@@ -94,7 +94,7 @@ class RowDerivatives(Derivatives):
     def supports(objective: Objective) -> bool:
         return objective.separable
 
-    def for_replicates(self, predictors: Design | None) -> "Derivatives":
+    def for_replicates(self, predictors: Design | None) -> Derivatives:
         from genboot.solvers.smooth.coloured_derivatives import coloured
 
         return coloured(self) or self

@@ -44,7 +44,7 @@ class LinearRows(NamedTuple):
         return isinstance(losses, LinearLosses) and code_of(losses.family) is not None
 
     @classmethod
-    def of(cls, objective: Objective) -> "LinearRows":
+    def of(cls, objective: Objective) -> LinearRows:
         losses, totals = objective.losses, np.empty((len(objective.centre), WIDTH))
         code, response = code_of(losses.family), _singles(losses.response)
         return cls(*_shared(objective, 8), False, response, code or 0, float(objective.eta), totals)
@@ -69,7 +69,7 @@ class CoxRows(NamedTuple):
         return fits and np.abs(losses.linear).max() < _WIDEST / 2
 
     @classmethod
-    def of(cls, objective: Objective) -> "CoxRows":
+    def of(cls, objective: Objective) -> CoxRows:
         order, sets = objective.losses.order, objective.losses.sets
         size = 2 * len(order) + 2 * len(sets.tree.parents)
         return cls(*_shared(objective, size), True, order.astype(np.uint32), sets)
@@ -92,7 +92,7 @@ class VectorRows(NamedTuple):
         return VectorTerms.supports(losses)
 
     @classmethod
-    def of(cls, objective: Objective) -> "VectorRows":
+    def of(cls, objective: Objective) -> VectorRows:
         size = objective.losses.linear.shape[1]
         return cls(*_shared(objective, size), False, VectorTerms.of(objective.losses))
 

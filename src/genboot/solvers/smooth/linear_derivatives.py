@@ -33,7 +33,7 @@ class LinearDerivatives(RowDerivatives):
         self._chunks = [np.s_[i : i + _CHUNK] for i in range(0, len(objective.weights), _CHUNK)]
         self._whole = Gram(self.losses.design) if len(self._chunks) == 1 else None
 
-    def for_replicates(self, predictors: Any) -> "LinearDerivatives":
+    def for_replicates(self, predictors: Any) -> LinearDerivatives:
         """Hessians are quicker if the model's own design is wide and mostly zeros."""
         design = predictors.matrix
         copied, wide = copy.copy(self), design.shape[1] >= 24

@@ -31,7 +31,7 @@ class Objective:
     penalty: PenaltyTerm | None
 
     @classmethod
-    def of(cls, model: Model, point: Point) -> "Objective":
+    def of(cls, model: Model, point: Point) -> Objective:
         """The model's objective in its own coordinates."""
         p, weights = len(model.terms), model.weights / model.weights.sum()
         losses, penalty = (
@@ -40,11 +40,11 @@ class Objective:
         )
         return cls(losses, weights, np.zeros(p), np.eye(p), None, None, penalty).at(point)
 
-    def at(self, point: Point) -> "Objective":
+    def at(self, point: Point) -> Objective:
         """At another λ and η."""
         return replace(self, lam=np.array(point.lam), eta=np.array(point.eta))
 
-    def moved(self, shift: Array, transform: Array | None = None, scale: float = 1) -> "Objective":
+    def moved(self, shift: Array, transform: Array | None = None, scale: float = 1) -> Objective:
         """In coordinates ε, with `δ = shift + transform @ ε`, and multiplied by `scale`."""
         return replace(
             self,
@@ -54,7 +54,7 @@ class Objective:
             basis=self.basis if transform is None else self.basis @ transform,
         )
 
-    def padded(self) -> "Objective":
+    def padded(self) -> Objective:
         """The same objective on `padded_size` rows, of which the added ones have no weight."""
         size, penalty = padded_size(len(self.weights)), self.penalty
         losses, weights = self.losses.padded(size), widened(self.weights, size)
@@ -73,7 +73,7 @@ class Objective:
         family = getattr(self.losses, "family", None)
         return int(family.row_cost / 4e-9).bit_length() if family else 0
 
-    def taken(self, rows: Any) -> "Objective":
+    def taken(self, rows: Any) -> Objective:
         """A separable objective on some of its rows: the same, for weights that are 0 elsewhere."""
         weights = self.weights[rows]
         weights = weights * (self.weights.sum() / weights.sum())

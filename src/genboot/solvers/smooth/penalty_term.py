@@ -35,7 +35,7 @@ class PenaltyTerm:
     z_scores: Any
 
     @classmethod
-    def of(cls, model: Model) -> "PenaltyTerm":
+    def of(cls, model: Model) -> PenaltyTerm:
         from genboot.model.tracing import traced  # it imports JAX
 
         penalty, design, scales = model.penalty, model.term_design, (model.factors > 0) * 1.0
@@ -65,7 +65,7 @@ class PenaltyTerm:
         """(B,) values at θ (B, p)."""
         return jax.vmap(self.traced.penalty.value)(theta * scales)
 
-    def padded(self, size: int) -> "PenaltyTerm":
+    def padded(self, size: int) -> PenaltyTerm:
         if self.z_scores is None:
             return self
         return replace(self, z_scores=padded(self.z_scores, size))

@@ -42,7 +42,7 @@ class Limit:
     moves: Array
 
     @classmethod
-    def of(cls, model: Model, direction: Array) -> "Limit | None":
+    def of(cls, model: Model, direction: Array) -> Limit | None:
         """None where no term would be left, or the loss has no known limit."""
         if model.family.vector and model.penalty is None:
             return cls._of_vector(model, direction)
@@ -82,7 +82,7 @@ class Limit:
         return cls(reduced.with_terms(kept), embedding, drift, flat, rows, moves[rows])
 
     @classmethod
-    def _of_vector(cls, model: Model, direction: Array) -> "Limit | None":
+    def _of_vector(cls, model: Model, direction: Array) -> Limit | None:
         """A row can reach its limit in one of its contrasts and still count in the others."""
         family: Any = model.family
         if isinstance(family, Limiting):

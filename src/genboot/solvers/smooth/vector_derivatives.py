@@ -30,7 +30,7 @@ class VectorDerivatives(Derivatives):
         self.objective, self.losses = objective, objective.losses
         self._gram = Gram(self.losses.design, reused)
 
-    def for_replicates(self, predictors: Any) -> "VectorDerivatives":
+    def for_replicates(self, predictors: Any) -> VectorDerivatives:
         return type(self)(self.objective, reused=True)
 
     def evaluate(self, delta: Array, weights: Array) -> tuple[Array, Array, Array]:

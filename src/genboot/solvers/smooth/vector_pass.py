@@ -39,7 +39,7 @@ class VectorTerms(NamedTuple):
         return isinstance(losses, VectorLosses) and type(losses.family).total in _CODES
 
     @classmethod
-    def of(cls, losses: VectorLosses) -> "VectorTerms":
+    def of(cls, losses: VectorLosses) -> VectorTerms:
         values = np.arange(len(losses.family.predicted_levels), dtype=np.float32)
         codes, size = losses.response, len(losses.basis)
         if not len(values):  # the commonest come first, since only those are summed in float64

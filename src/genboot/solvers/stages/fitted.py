@@ -55,7 +55,7 @@ class Fitted:
         found = self.fn(named) if self.vectorized else [self.fn(row) for row in named]
         try:
             values = np.asarray(found, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             values = np.zeros(0)
         shape = getattr(self, "at_estimate", values[:1].ravel()).shape
         if values.shape != (len(theta), *shape):

@@ -33,7 +33,7 @@ class OffsetSolver:
         return bool(hasattr(exact, "limiting_model") and model.family.linear and not model.penalty)
 
     @classmethod
-    def of(cls, exact: Any, grid: Grid) -> "OffsetSolver":
+    def of(cls, exact: Any, grid: Grid) -> OffsetSolver:
         batched = cls.is_batched(exact) and len(grid) == 1 and not exact.limiting_model(grid[0])
         derivatives = {grid[0]: exact.full_fit(grid[0]).derivatives} if batched else {}
         return cls(exact.model, exact.eta, derivatives)

@@ -23,7 +23,7 @@ class Part:
     n_rows: int
 
     @classmethod
-    def of(cls, model: Model, union: Union) -> "Part":
+    def of(cls, model: Model, union: Union) -> Part:
         return cls(exact_solver(union.resampled(model)), union.places_of(model), len(union.rows))
 
     @cached_property
@@ -45,7 +45,7 @@ class Part:
         """Stands in for the job's sampler, since a solver asks only what is drawn, and how."""
         return replace(sampler, units=self.exact.model.units)
 
-    def solver(self, sampler: Sampler | None, tolerance: float) -> "PartSolver":
+    def solver(self, sampler: Sampler | None, tolerance: float) -> PartSolver:
         own = self.exact._on_own_scale(sampler and self.own(sampler), self.grid, tolerance)
         whole = np.array_equal(self.places, np.arange(self.n_rows))
         return PartSolver(own, self.grid, None if whole else self.places)

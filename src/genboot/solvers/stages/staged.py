@@ -98,7 +98,7 @@ class StagedSolver(ExactSolver):
     def _on_own_scale(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         return self._solver(sampler, grid, tolerance)
 
-    def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> "_InTurn":
+    def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> _InTurn:
         stages, last = self.stages, self.last.model
         firsts = {}
         for role, part in self.firsts.items():

@@ -44,7 +44,7 @@ class LeastSquaresSolver(WithinSolver):
         return self._replicates
 
     @cached_property
-    def _replicates(self) -> "_Replicates":
+    def _replicates(self) -> _Replicates:
         fit, moments, n_exogenous = self._fitted
         n_endogenous = len(fit.estimate) - n_exogenous
         places = np.r_[:n_exogenous, -1 - n_endogenous : 0]

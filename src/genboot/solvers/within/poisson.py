@@ -51,7 +51,7 @@ class _Profile:
         solved = newton(self, weights, np.zeros((len(weights), len(self.centre))), True, self.goal)
         return Solutions.side_by_side([solved.mapped(self.centre, self.basis)] * len(grid))
 
-    def moved(self, delta: Array) -> "_Profile":
+    def moved(self, delta: Array) -> _Profile:
         """About another δ, with its effects fitted and with the identity as its Hessian."""
         means = self.own * self.baseline * np.exp((delta @ self.columns) * (self.own > 0))
         counts = self.own * self.response
@@ -61,13 +61,13 @@ class _Profile:
         moved = replace(self, baseline=baseline, centre=self.centre + self.basis @ delta)
         return moved.whitened(means)
 
-    def whitened(self, weights: Array) -> "_Profile":
+    def whitened(self, weights: Array) -> _Profile:
         """With columns that are orthonormal under these weights, and orthogonal to the effects."""
         columns = self.effects.residuals(self.columns.T, weights)
         transform = whitening(columns, weights)
         return replace(self, columns=transform.T @ columns.T, basis=self.basis @ transform)
 
-    def rescaled(self, error: float) -> "_Profile":
+    def rescaled(self, error: float) -> _Profile:
         """With this distance as the unit of δ, and the same Hessian."""
         columns, basis = self.columns * error, self.basis * error
         return replace(self, columns=columns, basis=basis, own=self.own / error**2)

@@ -24,7 +24,7 @@ def plain_loop(X, y, family):
     """The name and seconds of the faster library's 9,999 warm-started draws."""
     rng, design = np.random.default_rng(0), sm.add_constant(X)
     estimator = {
-        "binomial": LogisticRegression(C=np.inf, solver="newton-cholesky", warm_start=True),
+        "binomial": LogisticRegression(alpha=0, solver="newton-cholesky", warm_start=True),
         "poisson": PoissonRegressor(alpha=0, solver="newton-cholesky", warm_start=True),
     }[family]
     glm = getattr(sm, {"binomial": "Logit", "poisson": "Poisson"}[family])

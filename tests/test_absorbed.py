@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import qr
 from typer.testing import CliRunner
 
 import genboot as gb
@@ -47,8 +48,10 @@ def with_dummies(data, weights, factors=("firm", "year"), poisson=False):
     design = np.hstack([data[["x", "u"]], *(pd.get_dummies(data[name]) for name in factors)])
     if poisson:
         offset = np.log(data["size"])
+        _, factor, order = qr(design[:, 2:].astype(float), mode="economic", pivoting=True)
+        design = design[:, [0, 1, *2 + order[: np.sum(np.abs(np.diag(factor)) > 1e-8)]]]
         glm = sm.GLM(data["count"], design, sm.families.Poisson(), offset, var_weights=data.w)
-        return glm.fit(tol=1e-12, wls_method="pinv").params.to_numpy()[:2]
+        return glm.fit(tol=1e-12).params.to_numpy()[:2]
     roots = np.sqrt(data.w.to_numpy())
     return np.linalg.lstsq(design * roots[:, None], data.y * roots, 1e-10)[0][:2]
 
@@ -94,7 +97,6 @@ def test_replicates_match_fits_with_dummies(data, factors, options, poisson):
     assert_allclose((gb.solve(model, weights) - expected) / se, 0, atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize("poisson", [False, True])
 def test_two_large_factors_that_are_barely_connected(poisson):
     data = panel(120, 4, kept=1)

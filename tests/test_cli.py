@@ -242,7 +242,7 @@ def test_a_redirected_run_is_silent_and_keeps_its_compiled_code(tmp_path):
         "-m",
         "genboot",
         "bootstrap",
-        *VOTE,
+        *(ANES, "vote ~ selfLR + age", "--family", "probit", "--penalty", "ridge", "--lam", "0.01"),
         "--inner",
         "9",
         "--resamples",

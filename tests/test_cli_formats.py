@@ -61,8 +61,8 @@ def saved(tmp_path):
     return saved
 
 
-def model(path, formula, family="gaussian", **options):
-    return DataOptions(str(path), formula, **options).model(family)
+def model(path, formula, family="gaussian", cluster=None, **options):
+    return DataOptions(str(path), formula, cluster=cluster and [cluster], **options).model(family)
 
 
 @pytest.mark.parametrize("extension", WRITERS)

@@ -23,7 +23,7 @@ def test_logistic_gives_the_built_in_draws_failures_and_intervals():
     built_in = gb.Model("event ~ x + group", with_rare_level(), "binomial")
     with quietly():
         models = twins(built_in), built_in
-        ours, theirs = (gb.bootstrap(model, 500, weights="multinomial", rng=0) for model in models)
+        ours, theirs = (gb.bootstrap(model, 500, 0, "multinomial", rng=0) for model in models)
     assert ours.n_failed.iloc[3] > 100
     np.testing.assert_allclose(ours.draws, theirs.draws, atol=5e-4)
     np.testing.assert_allclose(ours.conf_int()[:3], theirs.conf_int()[:3], atol=1e-3)

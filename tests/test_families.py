@@ -32,7 +32,7 @@ DESIGN = sm.add_constant(X)
 
 
 def multinomial_peer():
-    return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    return LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
 
 
 @pytest.mark.parametrize(

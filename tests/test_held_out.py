@@ -18,7 +18,7 @@ LABELS = np.arange(200) % 5
 
 def test_the_auc_a_function_and_held_out_match_scikit_learn():
     (X, y), model = regression("binomial"), model_of("binomial")
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
     chance = cross_val_predict(peer, X, y, cv=PredefinedSplit(LABELS), method="predict_proba")[:, 1]
     for metric, function, more in [
         ("auc", metrics.roc_auc_score, True),
@@ -99,7 +99,7 @@ def test_leave_one_out_by_the_quick_solver_knows_a_lost_level():
     cv = gb.cross_validate(gb.Model.from_arrays(X, y, "binomial"), folds="loo")
     assert cv.held_out[0] == 0  # without its one event, the level's coefficient is −inf
     for i in (1, 5, 9):
-        peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+        peer = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
         expected = peer.fit(np.delete(X, i, 0), np.delete(y, i)).predict_proba(X[[i]])[0, 1]
         assert cv.held_out[i] == pytest.approx(expected, abs=1e-4)
 

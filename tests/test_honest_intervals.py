@@ -179,7 +179,7 @@ def test_a_functions_limits_and_band_keep_to_its_range():
 )
 def test_bca_does_not_shrink_onto_a_bound(bounded):
     y = np.random.default_rng(1).normal(size=100)
-    result = gb.bootstrap(gb.Model("y ~ 1", {"y": y - y.mean() + 0.005}), 2000, rng=1).apply(
+    result = gb.bootstrap(gb.Model("y ~ 1", {"y": y - y.mean() + 0.005}), 2000, 0, rng=1).apply(
         bounded
     )
     assert np.ptp(result.conf_int()) >= np.ptp(result.conf_int(kind="percentile"))

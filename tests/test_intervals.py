@@ -7,10 +7,12 @@ from scipy import stats
 from simulated import model_of, quietly, regression, with_rare_level
 
 import genboot as gb
-from genboot.inference.intervals import KINDS
+from genboot.inference import intervals
 from genboot.inference.tests import joint_test
 
 SIDES = ["two-sided", "less", "greater"]
+
+KINDS = [name for name, kind in intervals.KINDS.items() if not kind.needs_widening]
 
 
 def mean_of(values, **options):
@@ -44,7 +46,7 @@ def test_limits_of_a_mean_equal_scipys(kind, alternative, n):
 def test_bca_is_corrected_for_the_skewness_of_dirichlet_weights():
     model = mean_of(np.random.default_rng(0).exponential(size=300) ** 1.5)
     classical, bayesian = (
-        gb.bootstrap(model, 300_000, weights=weights, rng=0)
+        gb.bootstrap(model, 300_000, 0, weights=weights, rng=0)
         for weights in ("multinomial", "dirichlet")
     )
     allowance = 0.03 * classical.standard_error.item()

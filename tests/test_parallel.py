@@ -88,7 +88,7 @@ compiled(long_to_compile)(np.eye(3))
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_after_a_first_call_says_to_use_spawn():
-    model = model_of("binomial")
+    model = model_of("binomial", penalty=gb.GroupLasso(), lam=0.01)  # which JAX solves
     gb.solve(model)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         waiting = pool.apply_async(gb.bootstrap, (model, 99))

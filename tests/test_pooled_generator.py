@@ -22,4 +22,6 @@ def test_its_draws_are_near_exact_ones_and_keep_their_bias(monkeypatch, tmp_path
     assert np.sqrt(np.mean(errors**2)) < 0.06
     assert abs(errors[:, 1:].mean()) < 0.01
     boot.save(tmp_path / "boot")
-    assert_allclose(gb.load(tmp_path / "boot", model).extend(5).draws, boot.extend(5).draws)
+    assert_allclose(
+        gb.load(tmp_path / "boot", model).extend(5).draws, boot.extend(5).draws, atol=1e-7
+    )

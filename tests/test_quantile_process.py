@@ -34,7 +34,7 @@ def simulated(n, seed=0, widening=0.0):
 def test_bootstrap_matches_r(reference, name):
     case, data = reference(name)
     model = gb.Model(case["formula"], data, family=gb.Quantile(case["tau"]))
-    boot, expected = gb.bootstrap(model, 10_000, rng=1), case["bootstrap"]
+    boot, expected = gb.bootstrap(model, 10_000, 0, rng=1), case["bootstrap"]
     assert model.terms == case["terms"]
     gap = np.abs(boot.standard_error - expected["se"])
     assert (gap < 4 * np.sqrt(2) * np.array(expected["se_mc_error"])).all()

@@ -20,6 +20,7 @@ def model_for(name):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_summary_is_the_one_that_was_saved(name):
     table = gb.load(SAVED / name, model_for(name)).summary().table.select_dtypes("number")
+    table = table.drop(columns="p_value", errors="ignore")  # which format 1's summaries lacked
     np.testing.assert_allclose(table, EXPECTED[name]["table"], rtol=1e-9)
 
 

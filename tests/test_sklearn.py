@@ -41,7 +41,7 @@ def test_the_classifier_works_in_a_pipeline_and_agrees_with_logistic_regression(
     pipeline = make_pipeline(StandardScaler(), PenalisedClassifier(0, cv=3, n_resamples=50))
     assert cross_val_score(pipeline, x, labels, cv=2).min() > 0.93
     ours, z = pipeline.fit(x, labels)[-1], pipeline[0].transform(x)
-    peer = LogisticRegression(C=1 / (len(y) * ours.lambda_), solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(alpha=len(y) * ours.lambda_, solver="newton-cholesky", tol=1e-12)
     np.testing.assert_allclose(
         ours.predict_proba(z), peer.fit(z, labels).predict_proba(z), atol=1e-6
     )

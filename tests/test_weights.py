@@ -116,7 +116,7 @@ def test_own_weights_are_used_as_given():
     result = gb.bootstrap(model, weights=weights)
     np.testing.assert_array_equal(result.weights(range(30)), weights)
     np.testing.assert_allclose(result.draws, gb.solve(model, weights), atol=5e-5)
-    with pytest.raises(gb.GenbootError, match="30 rows"):
+    with pytest.raises(gb.GenbootError, match="30 replicates"):
         gb.bootstrap(model, 31, weights=weights)
 
 

@@ -335,15 +335,17 @@ def simultaneous_band(sample: Sample, alpha: float) -> Array:
     spread = sample.standard_error
     varying = (spread > 0) & np.isfinite(spread)
     with np.errstate(all="ignore"):
-        # A bias grows with the standard error, so dividing by that would hide it.
         # A replicate that lacks a curve's first events has no standard error there.
         inner = sample.inner and not (sample.widening and np.isinf(sample.pivots[:, varying]).any())
+        # A bias grows with the standard error, so dividing by that would hide it.
         pivoted = inner and not (sample.widening and sample.widening.centred)
         sizes = np.abs(sample.pivots if pivoted else sample.errors / spread)[:, varying]
         largest = np.fmax.reduce(sizes, axis=1, initial=np.nan)
         critical = Ordered(largest[:, None])(1 - alpha)
-        if sample.widening and not inner:
-            critical = sample.widening.widened(critical.clip(max=8)) + (critical - 8).clip(0)
+        # The draws of quantiles already overstate their spread, so their bands need no widening.
+        widening = sample.widening
+        if widening and not inner and (widening.centred or not widening.by_tails):
+            critical = widening.widened(critical.clip(max=8)) + (critical - 8).clip(0)
         half_width = np.where(varying, critical * spread, spread)
     return sample.within_range(
         np.array([sample.estimate - half_width, sample.estimate + half_width])

@@ -18,6 +18,7 @@ LABELS = ("cluster", "resample_within", "strata", "group", "crossed")
 def split_clusters(cluster: Any) -> dict[str, Any]:
     """A `cluster` argument by role. It may give two sets of labels, as names or as columns."""
     names = isinstance(cluster, list | tuple) and len(cluster) < 3
+    names = names and all(isinstance(part, str) or np.ndim(part) for part in cluster)
     parts = list(cluster) if names else [cluster]
     if not names and len(getattr(cluster, "shape", ())) == 2:
         frame = as_frame(cluster if hasattr(cluster, "columns") else pd.DataFrame(cluster))

@@ -1,5 +1,7 @@
 """The one runner: it streams a plan's blocks of weights through the chosen solver."""
 
+from __future__ import annotations  # or a dataclass would resolve the lazy imports
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,5 +1,7 @@
 """The exact solver of a quantile model."""
 
+from __future__ import annotations  # or a dataclass would resolve the lazy imports
+
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -151,6 +151,8 @@ def _expanded(
     formula: str, text: str, context: dict[str, Any], variables: dict[str, Expression]
 ) -> SimpleFormula:
     """The terms on the right of `text`, which is a part of the formula, written in keys."""
+    if text.split().count("~") > 1:
+        raise GenbootError(f"{formula!r} must have one response and one '~'. Correct it.")
     try:
         right: Any = Formula(text, _context=context, _ordering="none").rhs
     except (FormulaicError, AttributeError, ValueError) as error:

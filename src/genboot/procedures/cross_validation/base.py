@@ -1,5 +1,7 @@
 """What the results of cross-validation, its nested form and stability selection share."""
 
+from __future__ import annotations  # or a dataclass would resolve the lazy imports
+
 import textwrap
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self

@@ -1,10 +1,8 @@
 """The one runner: it streams a plan's blocks of weights through the chosen solver."""
 
-from __future__ import annotations  # or a dataclass would resolve the lazy imports
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +18,9 @@ from genboot.solvers import (
 )
 from genboot.weights import Plan
 from genboot.xla import accelerated, device_batch
-lazy from genboot.generator.generator import Generator
+
+if TYPE_CHECKING:  # a dataclass's field would resolve a lazy import
+    from genboot.generator.generator import Generator
 
 _EXTREMES = 32
 

@@ -1,9 +1,8 @@
 """The exact solver of a quantile model."""
 
-from __future__ import annotations  # or a dataclass would resolve the lazy imports
-
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +13,9 @@ from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver, Fit, generic_vectors
 from genboot.solvers.interface import Solutions, Solver
 from genboot.weights import Grid, Point, Sampler
-lazy from genboot.solvers.simplex import Expansion, SimplexSolver
+
+if TYPE_CHECKING:  # a dataclass's field would resolve a lazy import
+    from genboot.solvers.simplex import Expansion, SimplexSolver
 
 _BESIDE_MEDIAN = 0.5 + np.array([-1e-8, 1e-8])
 

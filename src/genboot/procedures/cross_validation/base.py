@@ -1,10 +1,8 @@
 """What the results of cross-validation, its nested form and stability selection share."""
 
-from __future__ import annotations  # or a dataclass would resolve the lazy imports
-
 import textwrap
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,7 +11,9 @@ from genboot.generator.audit import Audit
 from genboot.model.model import Model
 from genboot.procedures.runner import Runner
 from genboot.result import Packed, Result
-lazy from genboot.generator.generator import Generator
+
+if TYPE_CHECKING:  # a dataclass's field would resolve a lazy import
+    from genboot.generator.generator import Generator
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

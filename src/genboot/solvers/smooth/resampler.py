@@ -9,11 +9,11 @@ from genboot.arrays import Array, aligned_empty
 from genboot.solvers.exact import generic_vectors
 from genboot.solvers.interface import Solutions
 from genboot.solvers.matrices import exceeds, flat_projections
-from genboot.solvers.parallel import split
+from genboot.solvers.parallel import block_size, split
 from genboot.solvers.smooth import glm_kernel
 from genboot.solvers.smooth.derivatives import Screen
 from genboot.solvers.smooth.full_fit import FullFit, derivatives_of
-from genboot.solvers.smooth.lbfgs import batch_size, lbfgs
+from genboot.solvers.smooth.lbfgs import lbfgs
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Grid, Point, Units
@@ -100,7 +100,7 @@ class PointSolver:
         count = int(np.clip(2**32 // (n * p * (p + 100)), 16, 64))
         halves = np.random.default_rng(0).integers(2, size=(count, units.count), dtype=bool)
         total = np.zeros((p, p))
-        for block in split(range(count), batch_size(self.derivatives.objective)):
+        for block in split(range(count), block_size(n, 2**16)):
             weights = units.expand(halves[block] * np.float32(2))
             delta, residual, _ = self.iterate(self.objective, weights, np.array(1e-3, self.dtype))
             delta = np.where(residual[:, None] < 1, delta, 0).astype(float)

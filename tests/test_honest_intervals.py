@@ -177,11 +177,12 @@ def test_a_functions_limits_and_band_keep_to_its_range():
 @pytest.mark.parametrize(
     "bounded", [np.abs, np.square, lambda t: np.minimum(t, 0), lambda t: -abs(t)]
 )
-def test_bca_does_not_shrink_onto_a_bound(bounded):
+@pytest.mark.parametrize("n_inner", [0, "auto"])
+def test_an_interval_does_not_shrink_onto_a_bound(bounded, n_inner):
     y = np.random.default_rng(1).normal(size=100)
-    result = gb.bootstrap(gb.Model("y ~ 1", {"y": y - y.mean() + 0.005}), 2000, 0, rng=1).apply(
-        bounded
-    )
+    result = gb.bootstrap(
+        gb.Model("y ~ 1", {"y": y - y.mean() + 0.005}), 2000, n_inner, rng=1
+    ).apply(bounded)
     assert np.ptp(result.conf_int()) >= np.ptp(result.conf_int(kind="percentile"))
 
 

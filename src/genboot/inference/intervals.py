@@ -218,7 +218,7 @@ class Calibrated(Interval):
 class GuardedCalibrated(Calibrated):
     """The calibrated interval of `n_inner="auto"`, which has few inner draws.
 
-    A level that they cannot resolve gives way to the widened interval, where that is wider. With
+    It reaches out to the widened interval at a level that they cannot resolve, or at a bound. With
     `centred`, the limits are `Q(Φ(2z₀ ± c))`, where c is the `1 − alpha` quantile of
     `|Φ⁻¹(u) − 2z₀|`: equal tails about a biased centre would be needlessly wide.
     """
@@ -266,6 +266,7 @@ class GuardedCalibrated(Calibrated):
 
     def _guarded(self, score: Array, level: Array, resolved: Array) -> Array:
         found = _finite(self.sample, ndtr(score), level)
+        resolved = resolved & (self.sample.at_bound == 0)  # ties there would pass for coverage
         if resolved.all():
             return found
         wider = self._widened.limit(level)

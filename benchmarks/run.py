@@ -63,10 +63,6 @@ def main(arguments):
         sys.exit(f"Unknown jobs {sorted(unknown)}. The jobs are {', '.join(jobs)}.")
     print("Filling Numba's cache, which an installation does once", file=sys.stderr)
     subprocess.run([sys.executable, Path(__file__).with_name("warm_up.py")], check=True)
-    rows = []
-    for name in arguments or jobs:
-        print(f"Running {name}", file=sys.stderr)
-        rows += [Row(**row) for row in in_fresh_process(__file__, "--here", name)]
     header = (
         "Job",
         "Call",
@@ -78,7 +74,10 @@ def main(arguments):
         "Solver",
         "Accuracy",
     )
-    print(markdown_table(header, map(cells, rows)))
+    print(markdown_table(header, []))
+    for name in arguments or jobs:
+        for row in in_fresh_process(__file__, "--here", name):
+            print(f"| {' | '.join(cells(Row(**row)))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from simulated import model_of, quietly, regression
 import genboot as gb
 from genboot.weights.folds import Folds
 from genboot.weights.sampler import Sampler, as_scheme, as_seed, random_stream
+from genboot.weights.seeds import first_bits
 from genboot.weights.subgroups import make_subgroups
 from genboot.weights.units import Units
 
@@ -253,3 +254,12 @@ def test_a_generator_gives_the_released_seed_from_raw_bits_alone(bits, seed):
         integers = None
 
     assert as_seed(WithoutIntegers(bits(1))) == seed
+
+
+@pytest.mark.parametrize("seed", [0, 7, 2**32, 2**53 - 1, 3**99])
+def test_first_bits_are_numpys(seed):
+    numbers = range(505, 520)
+    for after in ((), (0,)):
+        streams = (np.random.SeedSequence(seed, spawn_key=(2, k, *after)) for k in numbers)
+        expected = [np.random.PCG64(stream).random_raw() for stream in streams]
+        assert first_bits(seed, (2,), numbers, after).tolist() == expected

@@ -9,32 +9,34 @@ _BUFFER = 1024
 
 
 @cached_kernel()
-def draw_counts(key: np.uint64, pool: Array, ends: Array, fewer: int, out: Array) -> None:
-    """Fill each row of `out` with a resample of the units listed in `pool`, within strata.
+def draw_counts(keys: Array, pools: Array, ends: Array, fewer: int, out: Array) -> None:
+    """Fill `out[k]` (size, U) with resamples of the units listed in `pools[k]`, from `keys[k]`.
 
     Stratum h is `pool[ends[h] : ends[h + 1]]`, and draws its size minus `fewer` times. An empty
     pool stands for every unit once.
     """
     picks = np.empty(_BUFFER, np.uint32)
-    for replicate in range(len(out)):
-        row = out[replicate]
-        for unit in range(len(row)):
-            row[unit] = 0
-        for stratum in range(len(ends) - 1):
-            first, size = ends[stratum], ends[stratum + 1] - ends[stratum]
-            for done in range(0, size - fewer, _BUFFER):
-                count = min(_BUFFER, size - fewer - done)
-                # SplitMix64 (Steele, Lea and Flood 2014) hashes a counter, so this loop vectorises.
-                for i in range(count):
-                    bits = key + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
-                    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-                    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-                    uniform = np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12)) / 2.0**52
-                    picks[i] = first + np.int64(uniform * size)
-                key += np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
-                if not len(pool):
+    for k in range(len(keys)):
+        key, pool = keys[k], pools[k]
+        for replicate in range(out.shape[1]):
+            row = out[k, replicate]
+            for unit in range(len(row)):
+                row[unit] = 0
+            for stratum in range(len(ends) - 1):
+                first, size = ends[stratum], ends[stratum + 1] - ends[stratum]
+                for done in range(0, size - fewer, _BUFFER):
+                    count = min(_BUFFER, size - fewer - done)
+                    # SplitMix64 (Steele, Lea and Flood 2014) hashes a counter, so this vectorises.
                     for i in range(count):
-                        row[picks[i]] += np.float32(1)
-                else:
-                    for i in range(count):
-                        row[pool[picks[i]]] += np.float32(1)
+                        bits = key + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
+                        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+                        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+                        whole = np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12))
+                        picks[i] = first + np.int64(whole * (size / 2.0**52))
+                    key += np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
+                    if not len(pool):
+                        for i in range(count):
+                            row[picks[i]] += np.float32(1)
+                    else:
+                        for i in range(count):
+                            row[pool[picks[i]]] += np.float32(1)

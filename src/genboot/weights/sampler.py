@@ -10,6 +10,7 @@ import numpy as np
 from genboot.arrays import Array, aligned_empty
 from genboot.errors import GenbootError, listed
 from genboot.weights.schemes import SCHEMES, Scheme
+from genboot.weights.seeds import first_bits
 from genboot.weights.units import Units
 
 # Replicates that share a random stream hold about this many weights. Changing it changes every
@@ -113,6 +114,12 @@ class Sampler:
 
     def outer(self, indices: range | Array) -> Array:
         """The weights of these replicates."""
+        if isinstance(indices, range) and indices and indices.step == 1 and self._takes_keys:
+            numbers = range(indices.start // self.batch, (indices.stop - 1) // self.batch + 1)
+            keys = first_bits(self.seed, (self.stream,), numbers, ())
+            return self._filled(keys, self.batch, None)[indices.start % self.batch :][
+                : len(indices)
+            ]
         indices = np.asarray(indices, np.int64)
         if self.matrix is not None:
             return self.matrix[self._given_rows(indices, len(self.matrix))]
@@ -132,15 +139,23 @@ class Sampler:
 
     def inner_of(self, replicates: range, indices: range, n_inner: int) -> Array:
         """The same for several outer replicates, one after another."""
-        outers, units = self.outer(replicates), self.units
-        if len(indices) < n_inner or n_inner > self._inner_batch or units.repeated:
+        outers = self.outer(replicates)
+        if len(indices) < n_inner or n_inner > self._inner_batch or not self._takes_keys:
             pairs = zip(replicates, outers, strict=True)
             parts = [self.inner(b, outer, indices, n_inner) for b, outer in pairs]
             return parts[0] if len(parts) == 1 else np.vstack(parts)
-        weights = aligned_empty((len(replicates), n_inner, units.count), np.float32)
-        rngs = (random_stream(self.seed, self.stream, b, 0) for b in replicates)
-        self.scheme.fill_inner(rngs, units, outers, weights)
-        return weights.reshape(-1, units.count)
+        return self._filled(
+            first_bits(self.seed, (self.stream,), replicates, (0,)), n_inner, outers
+        )
+
+    @property
+    def _takes_keys(self) -> bool:
+        return self.scheme.takes_keys(self.units)
+
+    def _filled(self, keys: Array, size: int, outers: Array | None) -> Array:
+        weights = aligned_empty((len(keys), size, self.units.count), np.float32)
+        self.scheme.fill(keys, self.units, outers, weights)  # type: ignore[attr-defined]
+        return weights.reshape(-1, self.units.count)
 
     @property
     def _inner_batch(self) -> int:

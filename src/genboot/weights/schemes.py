@@ -7,7 +7,6 @@ These schemes use the generator's raw bits alone, since NumPy may change its dis
 imports its kernels when it draws, so that a job loads no others.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -46,10 +45,9 @@ class Scheme:
         """Return (size, U) total weights with mean `outer`, for a scheme that nests."""
         raise NotImplementedError
 
-    def fill_inner(self, rngs: Iterable[Any], units: Units, outers: Array, out: Array) -> None:
-        """`draw_inner` for several outer replicates (b, U), into `out` (b, size, U)."""
-        for rng, outer, into in zip(rngs, outers, out, strict=True):
-            into[:] = self.draw_inner(rng, units, len(into), outer)
+    def takes_keys(self, units: Units) -> bool:
+        """Whether it has `fill`, which draws many streams' weights from the first bits of each."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -63,30 +61,25 @@ class Multinomial(Scheme):
     nests = True
 
     def draw(self, rng: np.random.Generator, units: Units, size: int) -> Array:
-        if units.stratified or units.repeated:
-            return self._resample(rng, units, size, units.copies, units.sizes)
-        from genboot.weights.counts import draw_counts
-
-        # On large data a call makes only a few replicates, so its set-up counts.
-        counts, pool = np.empty((size, units.count), np.float32), np.empty(0, np.uint32)
-        draw_counts(np.uint64(rng.bit_generator.random_raw()), pool, units.bounds, 0, counts)
-        return counts
+        return self._resample(rng, units, size, units.copies, units.sizes)
 
     def draw_inner(self, rng: np.random.Generator, units: Units, size: int, outer: Array) -> Array:
         present = np.rint(outer / units.inflation).astype(np.int64)
         return self._resample(rng, units, size, present, units.sizes - units.stratified)
 
-    def fill_inner(self, rngs: Iterable[Any], units: Units, outers: Array, out: Array) -> None:
+    def takes_keys(self, units: Units) -> bool:
+        own = (type(self).draw, type(self).draw_inner) == (Multinomial.draw, Multinomial.draw_inner)
+        return own and not (units.stratified or units.repeated)
+
+    def fill(self, keys: Array, units: Units, outers: Array | None, out: Array) -> None:
+        """`draw` for each key, into `out` (k, size, U), or `draw_inner` of `outers` (k, U)."""
         from genboot.weights.counts import draw_counts
 
-        if units.stratified or units.repeated:
-            return super().fill_inner(rngs, units, outers, out)
-        # On small data, setting each replicate up apart would take longer than solving it.
-        labels = np.tile(np.arange(units.count, dtype=np.uint32), len(outers))
-        pools = labels.repeat(outers.astype(np.int64).ravel()).reshape(outers.shape)
-        for rng, pool, into in zip(rngs, pools, out, strict=True):
-            draw_counts(np.uint64(rng.bit_generator.random_raw()), pool, units.bounds, 0, into)
-        return None
+        pools = np.empty((len(keys), 0), np.uint32)
+        if outers is not None:
+            labels = np.tile(np.arange(units.count, dtype=np.uint32), len(outers))
+            pools = labels.repeat(outers.astype(np.int64).ravel()).reshape(outers.shape)
+        draw_counts(keys, pools, units.bounds, 0, out)
 
     def _resample(
         self, rng: np.random.Generator, units: Units, size: int, present: Array, totals: Array
@@ -100,7 +93,7 @@ class Multinomial(Scheme):
             if present is not units.copies or units.repeated:
                 pool = np.arange(units.count, dtype=np.uint32).repeat(present)
             ends = np.concatenate([[0], totals.cumsum()])
-            draw_counts(np.uint64(bits.random_raw()), pool, ends, fewer, counts)
+            draw_counts(bits.random_raw(1), pool[None], ends, fewer, counts[None])
         else:  # with large frequencies, one binomial draw a unit is cheaper than one an individual
             from genboot.weights.discrete import multinomial
 

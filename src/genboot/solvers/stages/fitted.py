@@ -105,17 +105,18 @@ class _PropensityWeights:
     own: Array  # case weights
 
     def propensities(self, theta: Array) -> Array:
-        offset = 0 if self.model.offset is None else self.model.offset
-        return self.model.family.mean(np.asarray(theta) @ self.model.design().T + offset)
+        linear, offset = np.asarray(theta) @ self.model.design().T, self.model.offset
+        return self.model.family.mean(linear if offset is None else linear + offset)
 
     def __call__(self, theta: Array) -> Array:
-        model, chance = self.model, self.propensities(theta)
-        treated, own = model.response, self.own
-        received = (1 - treated) + (2 * treated - 1) * chance
+        chance, treated = self.propensities(theta), self.model.response
+        received = chance * (2 * treated - 1)
+        received += 1 - treated
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.estimand == "overlap":
-                return own * (1 - received)
-            return own / received if self.estimand == "ate" else own * chance / received
+                return self.own * (1 - received)
+            weights = np.divide(self.own, received, out=received)
+        return weights if self.estimand == "ate" else weights * chance
 
 
 def inverse_probability(model: Model, estimand: str = "ate") -> Fitted:

@@ -20,7 +20,7 @@ from genboot.weights import Grid, Point, Sampler, Units
 from genboot.weights.sampler import Given
 
 _LEAST_WEIGHT = 1e-12  # of the mean, for a row whose weight is 0 at the estimate alone
-_VALUES = 2**15  # at a time, to stay in cache
+_VALUES = 2**16  # at a time, to stay in cache
 
 
 class StagedSolver(ExactSolver):
@@ -106,17 +106,17 @@ class StagedSolver(ExactSolver):
             scale = scale_of(fitted.values, part.fit.estimate, part.fit.probes)[places]
             own = part.solver(sampler, tolerance / 2)
             firsts[role] = _First(own, fitted, places, fitted.at_estimate[places], scale)
-        divisor = None
+        inverse = None
         if "case_weights" in firsts:
             counts = stages.union.design.get("frequencies", np.ones(len(self.model.rows)))
-            divisor = last.weights / np.asarray(counts)[self.places]
+            inverse = np.asarray(counts)[self.places] / last.weights
         if "offset" in firsts:
             solver: Any = OffsetSolver.of(self.last, grid)
         else:
             any_weights = sampler and Sampler(Given(), last.units, 0)
             solver = self.last._on_own_scale(any_weights, grid, tolerance / 2)
         whole = len(self.places) == len(self.model.rows)
-        return _InTurn(firsts, PartSolver(solver, grid, None if whole else self.places), divisor)
+        return _InTurn(firsts, PartSolver(solver, grid, None if whole else self.places), inverse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ class _First:
 class _InTurn:
     firsts: dict[str, _First]
     last: PartSolver
-    divisor: Array | None  # the case weights that the last solver has already
+    inverse: Array | None  # of the case weights that the last solver has already
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         fits = {role: first.solver(weights) for role, first in self.firsts.items()}
@@ -171,7 +171,7 @@ class _InTurn:
                         "it positive for any coefficients, as by np.exp."
                     )
                 else:
-                    weights[at] *= values / self.divisor
+                    weights[at] *= np.multiply(values, self.inverse, dtype=weights.dtype)
         solver: Any = self.last.solver
         found = (
             solver.shifted(weights, offsets, grid) if offsets.size else solver.solve(weights, grid)

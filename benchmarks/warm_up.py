@@ -1,10 +1,13 @@
 """Call every Numba kernel once, so that its machine code is in the cache on disk."""
 
+import compileall
 import warnings
 
 import numpy as np
 
 import genboot as gb
+
+compileall.compile_dir(gb.__path__[0], quiet=1)  # as pip does, unless the install is editable
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))

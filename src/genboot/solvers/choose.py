@@ -1,25 +1,26 @@
 """Which exact solver a model gets."""
 
 from importlib import import_module
+from operator import attrgetter
 
 from genboot.errors import GenbootError
 from genboot.limits import MAX_UNPENALISED_TERMS
 from genboot.model.model import Model
 from genboot.solvers.exact import ExactSolver
 
-# From the cheapest. Each is imported only when those before it do not support the model.
+# From the cheapest. Importing one takes time, so each waits for a model that has what it needs.
 _SOLVERS = (
-    ("stages.staged", "StagedSolver"),
+    ("stages.staged", "StagedSolver", "stages"),
     ("stages.several", "SeveralSolver"),
     ("statistic", "StatisticSolver"),
-    ("within.least_squares", "LeastSquaresSolver"),
-    ("within.poisson", "AbsorbedPoissonSolver"),
+    ("within.least_squares", "LeastSquaresSolver", "absorbed", "table.instruments"),
+    ("within.poisson", "AbsorbedPoissonSolver", "absorbed"),
     ("quantile", "QuantileSolver"),
-    ("penalised", "PenalisedSolver"),
-    ("penalised_quantile", "PenalisedQuantileSolver"),
-    ("vector", "LevelsVectorSolver"),
-    ("vector", "VectorSolver"),
-    ("vector", "ProximalVectorSolver"),
+    ("penalised", "PenalisedSolver", "penalty"),
+    ("penalised_quantile", "PenalisedQuantileSolver", "penalty"),
+    ("vector", "LevelsVectorSolver", "family.vector"),
+    ("vector", "VectorSolver", "family.vector"),
+    ("vector", "ProximalVectorSolver", "family.vector"),
     ("levels.solver", "LevelsSolver"),
     ("smooth.solver", "SmoothSolver"),
     ("random_intercept", "RandomInterceptSolver"),
@@ -31,8 +32,8 @@ def exact_solver(model: Model) -> ExactSolver:
     """The cheapest exact solver that supports this model. Every other model is refused here."""
     if not isinstance(model, Model):
         raise GenbootError(f"Expected a model, not {type(model).__name__}. Make one with gb.Model.")
-    for module, name in _SOLVERS:
-        if module == "vector" and not model.family.vector:  # importing it takes time
+    for module, name, *needs in _SOLVERS:
+        if needs and not any(attrgetter(need)(model) for need in needs):
             continue
         kind = getattr(import_module(f"genboot.solvers.{module}"), name)
         if kind.supports(model):

@@ -1,6 +1,6 @@
 """How often tests at the 5% level reject a true null hypothesis.
 
-python benchmarks/size_study.py [--data-sets 1000]
+python benchmarks/size_study.py [--data-sets 2000]
 """
 
 import argparse
@@ -123,7 +123,7 @@ def rejects(setting, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-sets", type=int, default=1000)
+    parser.add_argument("--data-sets", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
     print(markdown_table(["Test and design", "Rejected (%)"], []))

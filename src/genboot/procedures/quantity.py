@@ -12,7 +12,16 @@ from genboot.arrays import Array
 from genboot.errors import GenbootError, silenced, warn
 from genboot.model.given_weights import handing_over
 from genboot.named import by_name
-from genboot.solvers import Fit, Solutions, Status, generic_vectors, reported
+from genboot.solvers import (
+    Fit,
+    Solutions,
+    Status,
+    block_size,
+    generic_vectors,
+    reported,
+    run_blocks,
+    split,
+)
 from genboot.solvers.failures import scale_of
 
 _SUMMARIES = {"mean", "average", "median", "std", "stdev", "var", "variance", "ptp", "fmean"}
@@ -159,6 +168,16 @@ class Quantity:
                 )
         far = np.vstack(values)
         return np.array([np.fmin.reduce(far), np.fmax.reduce(far)])
+
+    def in_blocks(
+        self, job: Callable[[range], Array], indices: range, n_jobs: int | None
+    ) -> Iterator[Array]:
+        """Yield `job` for blocks of replicates. Only vectorized, weighted functions get threads."""
+        n = len(self.own_weights)
+        blocks = split(indices, max(4, block_size(n) >> 2 * (n > 2**16)) if self.weighted else 2048)
+        if not (self.weighted and all(step.vectorized for step in self.steps)):
+            return map(job, blocks)
+        return run_blocks(job, blocks, 2e-8 * n * len(blocks[0]), n_jobs, local=True)
 
     def _ones(self, count: int) -> Array | None:
         return np.ones((count, len(self.own_weights))) if self.weighted else None

@@ -1,11 +1,35 @@
-"""Multinomial counts, drawn as indices in a compiled loop: 30 times faster than NumPy's."""
+"""Multinomial counts and permutations, from hashed counters: many times faster than NumPy's."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from genboot.arrays import Array
 from genboot.kernels import cached_kernel
 
 _BUFFER = 1024
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+@register_jitable(inline="always")
+def _below(key: np.uint64, counter: int, size: int) -> np.int64:
+    """SplitMix64 (Steele, Lea and Flood 2014) hashes a counter, so loops over this vectorise."""
+    bits = key + np.uint64(counter) * _STEP
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12)) * (size / 2.0**52))
+
+
+@cached_kernel()
+def draw_orders(key: np.uint64, bounds: Array, out: Array) -> None:
+    """Fill each row of `out` with a random order within each stretch (Durstenfeld 1964)."""
+    for replicate in range(len(out)):
+        row, counted = out[replicate], replicate * out.shape[1]
+        for stratum in range(len(bounds) - 1):
+            first = bounds[stratum]
+            for place in range(first, bounds[stratum + 1]):
+                other = np.uint64(first + _below(key, counted + place, place - first + 1))
+                row[place] = row[other]
+                row[other] = place
 
 
 @cached_kernel()
@@ -26,14 +50,9 @@ def draw_counts(keys: Array, pools: Array, ends: Array, fewer: int, out: Array) 
                 first, size = ends[stratum], ends[stratum + 1] - ends[stratum]
                 for done in range(0, size - fewer, _BUFFER):
                     count = min(_BUFFER, size - fewer - done)
-                    # SplitMix64 (Steele, Lea and Flood 2014) hashes a counter, so this vectorises.
                     for i in range(count):
-                        bits = key + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
-                        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-                        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-                        whole = np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12))
-                        picks[i] = first + np.int64(whole * (size / 2.0**52))
-                    key += np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
+                        picks[i] = first + _below(key, i, size)
+                    key += np.uint64(count) * _STEP
                     if not len(pool):
                         for i in range(count):
                             row[picks[i]] += np.float32(1)

@@ -73,13 +73,6 @@ def shuffle(bits: BitGenerator, rows: Array) -> None:
 
 
 @cached_kernel()
-def shuffle_within(bits: BitGenerator, rows: Array, bounds: Array) -> None:
-    """The same, within each stretch from `bounds[h]` to `bounds[h + 1]`."""
-    for h in range(len(bounds) - 1):
-        shuffle(bits, rows[:, bounds[h] : bounds[h + 1]])
-
-
-@cached_kernel()
 def poisson(bits: BitGenerator, means: Array, size: int) -> Array:
     """(size, U) counts with these means (U,)."""
     out, floors = np.zeros((size, len(means)), np.int64), np.exp(-means)

@@ -9,6 +9,8 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.weights.sampler import Stream, random_stream
 
+_SAMPLED = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Permutations:
@@ -29,6 +31,10 @@ class Permutations:
     @classmethod
     def of(cls, values: Array, bounds: Array, n_resamples: int, seed: int) -> Permutations:
         """For units that are told apart by their `values` (U, k)."""
+        if len(values) > _SAMPLED:  # the first units usually have too many orders by themselves
+            first_bounds = np.append(bounds[bounds < _SAMPLED], _SAMPLED)
+            if cls.of(values[:_SAMPLED], first_bounds, n_resamples, seed).arrangements is None:
+                return cls(np.zeros(0), bounds, n_resamples, seed, None)
         strata = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         labels = np.unique(np.column_stack([strata, values]), axis=0, return_inverse=True)[
             1
@@ -42,8 +48,11 @@ class Permutations:
         orders = [_orders(labels[first:end]) for first, end in pairwise(bounds)]
         return cls(labels, bounds, prod(map(len, orders)), seed, orders)
 
-    def draw(self, indices: range) -> Array:
-        """(B, U) for each place, the unit that moves there. Random ones depend on the range."""
+    def draw(self, indices: range, inverse: bool = False) -> Array:
+        """(B, U) for each place, the unit that moves there, or else each unit's new place.
+
+        Random ones depend on the range, and serve as either.
+        """
         if self.arrangements is None:
             return self._random(indices)
         rest, parts = np.array(indices), []
@@ -54,18 +63,18 @@ class Permutations:
         moved = np.empty(arranged.shape, np.intp)
         places = np.argsort(arranged, axis=1, kind="stable")
         np.put_along_axis(moved, places, np.argsort(self.labels, kind="stable")[None], axis=1)
-        return moved
+        return np.argsort(moved, axis=1) if inverse else moved
 
     @property
     def _least_labels(self) -> Array:
         return np.minimum.reduceat(self.labels, self.bounds[:-1])
 
     def _random(self, indices: range) -> Array:
-        from genboot.weights.discrete import shuffle_within
+        from genboot.weights.counts import draw_orders
 
-        moved = np.tile(np.arange(len(self.labels)), (len(indices), 1))
+        moved = np.empty((len(indices), self.bounds[-1]), np.uint32)
         bits = random_stream(self.seed, Stream.DRAWS, indices.start).bit_generator
-        shuffle_within(bits, moved, self.bounds)
+        draw_orders(np.uint64(bits.random_raw()), self.bounds, moved)
         return moved
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.limits import require_room
 from genboot.procedures.quantity import Quantity
-from genboot.solvers import ExactSolver, block_size, reported_coefficients, split
+from genboot.solvers import ExactSolver, block_size, reported_coefficients
 from genboot.weights import Grid, Point, Units
 
 _MOST_REFITS = 200
@@ -96,25 +96,36 @@ class Jackknife:
     def weights(self, indices: range | Array) -> Array:
         """Row weights (len(indices), n) that leave out these units or pools."""
         units = self.units
+        if not (units.stratified or units.repeated):
+            kept = self.pool != np.array(indices)[:, None]
+            shares = 1 - np.count_nonzero(kept, axis=1, keepdims=True) / units.count
+            kept_weights = 1 + self.leverage[0] * shares
+            return units.expand(
+                np.where(kept, kept_weights, np.maximum(kept_weights - self.leverage[0], 0))
+            )
         left_out = (self.pool == np.array(indices)[:, None]) * 1.0
         shares = (units.stratum_totals(left_out) / units.sizes)[:, units.stratum]
         weights = 1 - self.leverage * (left_out / units.copies - shares)
         return units.expand(np.maximum(weights, 0))
 
-    def moments(self, quantity: Quantity, refined: bool = False) -> Moments:
+    def moments(self, quantity: Quantity, refined: bool, n_jobs: int | None) -> Moments:
         """Of a quantity's values without each unit."""
         fits, count = self._refined if refined else self.fits, self.multiplicity.sum()
-        size = block_size(len(quantity.own_weights)) if quantity.weighted else 2048
         unit, sums = (
             np.where(quantity.scale > 0, quantity.scale, 1),
             np.zeros((4, len(quantity.scale))),
         )
+
+        @np.errstate(all="ignore")
+        def job(rows: range) -> Array:
+            return quantity.values(fits[rows], self.weights(rows) if quantity.weighted else None)
+
         with np.errstate(all="ignore"):
-            for rows in split(range(len(fits)), size):
-                weights = self.weights(rows) if quantity.weighted else None
-                values = quantity.values(fits[rows], weights)
-                if not rows.start:
+            done = 0
+            for values in quantity.in_blocks(job, range(len(fits)), n_jobs):
+                if not done:
                     origin = values.mean(axis=0)
+                rows = np.s_[done : (done := done + len(values))]
                 power = change = (origin - values) / unit
                 for total in sums:
                     total += self.multiplicity[rows] @ power

@@ -17,7 +17,7 @@ from genboot.procedures.bootstrap.jackknife import Jackknife, Moments
 from genboot.procedures.bootstrap.nesting import Nesting
 from genboot.procedures.quantity import Quantity
 from genboot.procedures.runner import Runner
-from genboot.solvers import ExactSolver, Fit, Solutions, block_size, generic_vectors, split
+from genboot.solvers import ExactSolver, Fit, Solutions, generic_vectors
 from genboot.weights import Grid, Sampler
 from genboot.weights.replicates import Replicated
 
@@ -148,7 +148,7 @@ class Replicates:
             return None
         if weighted not in self._jackknives:
             self._jackknives[weighted] = Jackknife(exact, grid, weighted)
-        return self._jackknives[weighted].moments(quantity, refined)
+        return self._jackknives[weighted].moments(quantity, refined, self.runner.n_jobs)
 
     def extended(self, more: int) -> Replicates:
         """With further replicates, from the same weights and solver."""
@@ -190,11 +190,12 @@ class Replicates:
     def _draws(self, quantity: Quantity, indices: range) -> Array:
         if not quantity.weighted:
             return np.array(quantity.draws(self.solutions.taken(np.s_[indices.start :]), None))
-        parts = []
-        for rows in split(indices, block_size(len(self.model.rows))):
+
+        def job(rows: range) -> Array:
             solutions = self.solutions.taken(np.s_[rows.start : rows.stop])
-            parts.append(quantity.draws(solutions, self.row_weights(rows)))
-        return np.vstack(parts)
+            return quantity.draws(solutions, self.sampler.units.expand(self.sampler.outer(rows)))
+
+        return np.vstack(list(quantity.in_blocks(job, indices, self.runner.n_jobs)))
 
     def _inner(self, quantity: Quantity, sample: Sample, indices: range, n_inner: int) -> Inner:
         fits = self.solutions.coefficients

@@ -95,7 +95,7 @@ def _drawn(
     statistics: Permuted, permutations: Permutations, n_jobs: int | None, progress: bool | None
 ) -> Array:
     def job(indices: range) -> Array:
-        return statistics(permutations.draw(indices))
+        return statistics(permutations.draw(indices, statistics.inverse))
 
     n_rows = len(statistics.data.rows)
     size = max(4, 2**17 // n_rows)  # changing it changes seeded results

@@ -25,6 +25,7 @@ class Permuted(ABC):
 
     method: ClassVar[str]
     robust: ClassVar[str]
+    inverse: ClassVar[bool] = False
     values: Array
     tested_values: list[Array]
 
@@ -59,6 +60,7 @@ class FreedmanLane(Permuted):
 
     method = "permuted residuals"
     robust = ", HC3 t"
+    inverse = True  # to move the design's rows one way is to move the residuals the other
 
     def __init__(self, exact: ExactSolver, data: Individuals, tested: list[int]) -> None:
         super().__init__(model := exact.model, data)
@@ -78,20 +80,20 @@ class FreedmanLane(Permuted):
             column = column - others @ (others.T @ column)
             column /= np.linalg.norm(column)
             residuals = (response * self.root - fitted + column * (column @ fitted)) / self.root
-            self.terms.append((column, column * inflation, residuals.reshape(len(self.starts), -1)))
+            self.terms.append(
+                (column @ self.basis, column * inflation, residuals.reshape(len(self.starts), -1))
+            )
         self.values = np.column_stack([design, effects, self.root]).reshape(len(self.starts), -1)
         self.tested_values = [design[:, j].reshape(len(self.starts), -1) for j in tested]
 
     def __call__(self, moved: Array) -> Array:
-        # To move the design's rows one way is to move the residuals the other.
-        back = np.empty_like(moved)
-        np.put_along_axis(back, moved, np.arange(moved.shape[1])[None], axis=1)
         statistics = []
-        for column, inflated, residuals in self.terms:
-            response = residuals.take(back, axis=0).reshape(len(moved), -1)
+        for along, inflated, residuals in self.terms:
+            response = residuals.take(moved, axis=0, mode="clip").reshape(len(moved), -1)
             response *= self.root
-            changes = response @ column
-            response -= response @ self.basis @ self.basis.T
+            fits = response @ self.basis
+            changes = fits @ along
+            response -= fits @ self.basis.T
             response *= inflated
             statistics.append(self.studentised(changes, response, self.basis.shape[1]))
         return np.column_stack(statistics)

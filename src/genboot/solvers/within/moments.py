@@ -49,7 +49,7 @@ class Moments:
         if self._tabled:
             by_unit = weights if self.units.of_row is None else weights.take(self._unit_rows, 1)
             if by_unit is weights or _same_in_units(weights, by_unit, self.units.of_row):
-                return self._from_table(relative(by_unit))
+                return self._from_table(by_unit)
         blocks = np.array_split(weights, min(len(weights), 1 + weights.size // 2**18))
         return np.vstack([self.effects.grams(self.columns, self.own, relative(w)) for w in blocks])
 
@@ -57,7 +57,16 @@ class Moments:
         count = self._n_levels
         width = count + len(self.columns)
         matrices = np.zeros((len(weights), width, width))
-        matrices[:, *np.triu_indices(width)] = weights @ self._table
+        # In stretches, since a float64 copy of all the weights would leave the cache.
+        sums, totals, step = 0, 0, max(256, 2**16 // len(weights))
+        for first in range(0, weights.shape[1], step):
+            part = weights[:, first : first + step].astype(float)
+            sums, totals = (
+                sums + part @ self._table[first : first + step],
+                totals + part.sum(axis=1),
+            )
+        means = np.where(totals, totals, 1) / weights.shape[1]
+        matrices[:, *np.triu_indices(width)] = sums / means[:, None]
         eliminate_each(matrices, np.full(count, REDUNDANT))
         return matrices[:, count:, count:]
 

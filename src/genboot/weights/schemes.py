@@ -75,7 +75,7 @@ class Multinomial(Scheme):
         """`draw` for each key, into `out` (k, size, U), or `draw_inner` of `outers` (k, U)."""
         from genboot.weights.counts import draw_counts
 
-        pools = np.empty((len(keys), 0), np.uint32)
+        pools: Array = np.empty((len(keys), 0), np.uint32)
         if outers is not None:
             labels = np.tile(np.arange(units.count, dtype=np.uint32), len(outers))
             pools = labels.repeat(outers.astype(np.int64).ravel()).reshape(outers.shape)

@@ -161,6 +161,7 @@ class CurveSource(FormulaSource):
         parts, width = [], len(self.times) + bool(self.horizon)
         for code in range(group.max() + 1):
             rows = np.flatnonzero(group == code)
+            rows = rows[np.argsort(response[rows, 0], kind="stable")]  # so that sums stay in cache
             curve = ProductLimit(response[rows], model.weights[rows], self.times, self.horizon)
             parts.append(Part(rows, curve, width))
         later = np.arange(width, width * len(parts) * self.differences)

@@ -106,7 +106,7 @@ class StagedSolver(ExactSolver):
             scale = scale_of(fitted.values, part.fit.estimate, part.fit.probes)[places]
             own = part.solver(sampler, tolerance / 2)
             firsts[role] = _First(own, fitted, places, fitted.at_estimate[places], scale)
-        inverse = None
+        inverse = np.ones(1)
         if "case_weights" in firsts:
             counts = stages.union.design.get("frequencies", np.ones(len(self.model.rows)))
             inverse = np.asarray(counts)[self.places] / last.weights
@@ -145,7 +145,7 @@ class _First:
 class _InTurn:
     firsts: dict[str, _First]
     last: PartSolver
-    inverse: Array | None  # of the case weights that the last solver has already
+    inverse: Array  # of the case weights that the last solver has already
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         fits = {role: first.solver(weights) for role, first in self.firsts.items()}

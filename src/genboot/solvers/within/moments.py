@@ -58,7 +58,8 @@ class Moments:
         width = count + len(self.columns)
         matrices = np.zeros((len(weights), width, width))
         # In stretches, since a float64 copy of all the weights would leave the cache.
-        sums, totals, step = 0, 0, max(256, 2**16 // len(weights))
+        sums, totals = np.zeros((len(weights), self._table.shape[1])), np.zeros(len(weights))
+        step = max(256, 2**16 // len(weights))
         for first in range(0, weights.shape[1], step):
             part = weights[:, first : first + step].astype(float)
             sums, totals = (

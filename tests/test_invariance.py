@@ -87,11 +87,16 @@ def test_columns_that_repeat_a_distant_one_are_still_dropped():
         assert gb.Model("y ~ .", data).dropped == ("length", "same", "rounded")
 
 
-def test_a_cox_row_too_extreme_for_float64_is_refused():
+def test_a_cox_row_too_extreme_for_float64_never_gives_a_wrong_fit():
+    """Whether the fit converges depends on the processor's rounding."""
     X, y = regression("cox", 200, 2)
     X[0, 0], y[0] = 1e12, (1e-6, 1)
-    with pytest.raises(gb.GenbootError, match="extreme values"):
-        gb.solve(gb.Model.from_arrays(X, y, "cox"))
+    try:
+        fit = gb.solve(gb.Model.from_arrays(X, y, "cox"))
+    except gb.GenbootError as error:
+        assert "extreme values" in str(error)  # noqa: PT017
+    else:
+        np.testing.assert_allclose(fit, gb.solve(gb.Model.from_arrays(X[1:], y[1:], "cox")), 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ _WORD = re.compile(
     re.VERBOSE,
 )
 # Python's words have the precedence of R's signs, so `x > 1 & z < 2` needs no brackets.
-_OPERATORS = {"%in%": " in ", "%/%": "//", "%%": "%", "^": "**", "!": " not "}
+# `%in%` is read as `@` until `_AsInR` has grouped it.
+_OPERATORS = {"%in%": "@", "%/%": "//", "%%": "%", "^": "**", "!": " not "}
 _OPERATORS |= {"&": " and ", "&&": " and ", "|": " or ", "||": " or "}
 _R_PREFIXES = ("as.", "is.")
 
@@ -70,6 +71,8 @@ class Expression:
                 f"The formula fails on {text!r}: {error.msg}. Put any name with spaces or symbols "
                 "in backticks."
             ) from None
+        if re.search("%(/|in)?%", text):
+            tree = _AsInR().visit(tree)
         try:  # evenly spaced, so that one variable has one name
             name = ast.unparse(ast.parse(_WORD.sub(lambda m: translated(m, False), text).strip()))
         except SyntaxError:
@@ -105,6 +108,26 @@ class Expression:
             re.sub(r"\w+", lambda m: self.aliases.get(m[0], m[0]), ast.unparse(t)) for t in trees
         )
         return [Expression(name, t, self.aliases) for name, t in zip(names, trees, strict=True)]
+
+
+class _AsInR(ast.NodeTransformer):
+    """R's `%%`, `%/%` and `%in%` bind tighter than `*` and `/`, as in `10 * age %/% 10`."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.Mod | ast.FloorDiv | ast.MatMult):
+            return node
+        match left := node.left:
+            # A product in brackets starts later than the whole does.
+            case ast.BinOp(op=ast.Mult() | ast.Div()) if left.col_offset == node.col_offset:
+                left.right = self._applied(node, left.right)
+                return left
+        return self._applied(node, left)
+
+    def _applied(self, node: ast.BinOp, left: ast.expr) -> ast.expr:
+        if isinstance(node.op, ast.MatMult):
+            return ast.Compare(left, [ast.In()], [node.right])
+        return ast.BinOp(left, node.op, node.right)
 
 
 def function_name(call: ast.Call) -> str:

@@ -95,6 +95,7 @@ def test_what_one_cluster_decides_has_no_interval(family, weights, tmp_path):
         assert table.loc["treated"].isna().all()
         assert table.drop("treated").notna().all(axis=None)
         assert np.isfinite(result.estimate).all()
+        np.testing.assert_allclose(np.diag(result.cov()), result.standard_error**2)
     with quietly():
         predicted = boot.predict({"x": [1.0, 1.0], "treated": [0, 1]})
         derived = boot.apply(lambda theta: [theta[-2] ** 3, theta[-1] + theta[-2]])

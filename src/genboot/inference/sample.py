@@ -157,7 +157,7 @@ class Sample:
 
     def covariance(self) -> Array:
         """(q, q), each pair from the replicates where both are finite."""
-        return pd.DataFrame(np.where(np.isfinite(self.draws), self.draws, np.nan)).cov().to_numpy()
+        return pd.DataFrame(np.where(np.isinf(self.usable), np.nan, self.usable)).cov().to_numpy()
 
     @cached_property
     def constant(self) -> Array:
@@ -210,10 +210,8 @@ class Sample:
         """A resample of the outer replicates, in which as many have inner ones."""
         count = len(self.draws)
         first = len(self.inner.mean) if self.inner else count
-        nested, rest = (
-            rng.integers(first, size=first),
-            rng.integers(first, count + (first == count), count - first),
-        )
+        nested = rng.integers(first, size=first)
+        rest = rng.integers(first, count, count - first)
         inner = self.inner and Inner(*(part[nested] for part in vars(self.inner).values()))
         return replace(self, draws=self.draws[np.append(nested, rest)], inner=inner)
 

@@ -163,3 +163,11 @@ def test_tables_for_papers_keep_text_as_text():
 def test_a_wrong_n_inner_is_named(model):
     with pytest.raises(gb.GenbootError, match="'auto'"):
         gb.bootstrap(model, n_inner="yes")
+
+
+def test_a_lasso_in_the_first_stage_gives_percentile_limits():
+    data = gb.datasets.load("anes96")
+    first = gb.Model("vote ~ age + educ", data, "binomial", penalty="lasso", lam=0.01)
+    model = gb.Model("income ~ vote", data, case_weights=gb.inverse_probability(first))
+    boot = gb.bootstrap(model, 99, rng=0)
+    np.testing.assert_allclose(boot.conf_int().T, np.quantile(boot.draws, [0.025, 0.975], axis=0))

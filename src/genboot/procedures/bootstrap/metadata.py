@@ -8,13 +8,12 @@ import numpy as np
 from genboot.arrays import Array
 from genboot.errors import listed
 from genboot.inference.sample import Sample
-from genboot.model.model import Model
 from genboot.procedures.bootstrap import correction, design_notes
 from genboot.procedures.bootstrap.replicates import Replicates
 from genboot.procedures.quantity import Quantity
-from genboot.solvers import Status
+from genboot.solvers import ExactSolver, Status
+from genboot.weights import Plan
 from genboot.weights.replicates import Replicated
-from genboot.weights.schemes import Scheme
 
 NOT_CONFIDENCE = (
     "The penalty biases these estimates, so the limits describe the spread of the draws and are "
@@ -22,10 +21,12 @@ NOT_CONFIDENCE = (
 )
 
 
-def plain_kind(model: Model, scheme: Scheme) -> str:
+def plain_kind(exact: ExactSolver, plan: Plan) -> str:
     """The kind of interval that the coverage study favours where none needs correcting."""
-    regular = model.family.smooth and model.penalty is None and scheme.skewness == 1
-    return "bca" if regular else "percentile"
+    model = exact.model
+    regular = model.family.smooth and model.penalty is None and plan.sampler.scheme.skewness == 1
+    # BCa needs each row's influence, which a lasso in an earlier stage does not have.
+    return "bca" if regular and exact.fit(plan.grid[0]).influence else "percentile"
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Metadata:
     @classmethod
     def of(cls, replicates: Replicates, quantity: Quantity, sample: Sample) -> Metadata:
         model, runner, scheme = replicates.model, replicates.runner, replicates.sampler.scheme
-        status, kind = replicates.solutions.status, plain_kind(model, scheme)
+        status, kind = replicates.solutions.status, plain_kind(runner.exact, runner.plan)
         resamples = f"{len(status):,}" + f" × {replicates.n_inner:,}" * bool(replicates.n_inner)
         facts = model.facts() | {"Resamples": f"{resamples}, {scheme.name} weights"}
         if isinstance(scheme, Replicated):
@@ -118,7 +119,8 @@ class Metadata:
                 f"{count:,} replicates (separation, or a level with no events). Those draws are "
                 "infinite, so a limit may be too."
             )
-        nested = sample.inner if not sample.widening else None  # the default's are its own affair
+        # Inner failures are reported only if the user asked for inner resamples.
+        nested = None if sample.widening else sample.inner
         if nested and (failed := nested.n_failed.sum(axis=0) * _shown(sample)).any():
             parts.append(
                 f"Up to {failed.max():,.0f} of {count * sample.n_inner:,} inner replicates have no "

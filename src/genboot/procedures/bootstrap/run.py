@@ -129,11 +129,7 @@ def resample(
         if automatic and _often_fails(exact, plan, fit, names):
             plan = Plan.of(model, "mammen", plan.sampler.seed, grid, n_resamples=n_resamples)
         jackknives = {}
-        if (
-            not n_inner
-            and plain_kind(model, plan.sampler.scheme) == "bca"
-            and len(model.rows) > 2**18
-        ):
+        if not n_inner and len(model.rows) > 2**18 and plain_kind(exact, plan) == "bca":
             # Its table is as large as the data, so building it first lowers the peak memory.
             jackknives[quantity.weighted] = Jackknife(exact, grid, quantity.weighted)
         runner = choose_runner(exact, plan, **running)
@@ -170,10 +166,8 @@ def checked_resamples(plan: Plan, n_resamples: int | None, default: int) -> int:
     matrix = plan.sampler.matrix
     if n_resamples is None:
         n_resamples = default if matrix is None else len(matrix)
-    n_resamples, whole = (
-        require_count("n_resamples", n_resamples, 2),
-        isinstance(plan.sampler.scheme, Replicated),
-    )
+    n_resamples = require_count("n_resamples", n_resamples, 2)
+    whole = isinstance(plan.sampler.scheme, Replicated)  # a survey's variance needs every replicate
     if matrix is not None and (n_resamples != len(matrix) if whole else n_resamples > len(matrix)):
         raise GenbootError(
             f"n_resamples is {n_resamples}, but weights has {len(matrix)} replicates. Leave it out."

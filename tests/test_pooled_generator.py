@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.testing import assert_allclose
+from simulated import quietly
 
 import genboot as gb
 from genboot.generator import expansion
@@ -25,3 +26,14 @@ def test_its_draws_are_near_exact_ones_and_keep_their_bias(monkeypatch, tmp_path
     assert_allclose(
         gb.load(tmp_path / "boot", model).extend(5).draws, boot.extend(5).draws, atol=1e-7
     )
+
+
+def test_a_weight_multiplicative_network_on_such_data_is_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr(expansion, "_MAX_CURVATURE_ENTRIES", 0)
+    rng = np.random.default_rng(0)
+    model = gb.Model.from_arrays(rng.normal(size=500), rng.normal(size=500))
+    with quietly():  # so few steps fail the audit
+        generator = gb.train(model, architecture="wm-mlp", width=4, max_steps=10, rng=0)
+    generator.save(tmp_path / "generator")
+    weights = rng.exponential(size=500)
+    assert_allclose(gb.load(tmp_path / "generator", model)(weights), generator(weights))

@@ -189,7 +189,7 @@ class ExpansionProblem(TrainingProblem):
             "output": np.zeros((blocks, products, p)),
         }
 
-    def unit_factors(self) -> tuple[Array, Array]:
+    def unit_factors(self) -> tuple[Array, Array] | None:
         p = len(self.model.terms)
         values, vectors = np.linalg.eigh(self.task.hessians.reshape(-1, p, p))
         leading = vectors[:, :, -1]
@@ -200,10 +200,10 @@ class ExpansionProblem(TrainingProblem):
         if "probes" in parameters:
             probed = self._probed(parameters["probes"], parameters["mixing"])
             return cast({"sums": probed @ parameters["combination"]}, np.float32)
-        if "gates" not in parameters:
+        if "gates" not in parameters or (factors := self.unit_factors()) is None:
             return {}
-        factors = (part * self.n_inputs**0.5 for part in self.unit_factors())
-        return cast(dict(zip(("scores", "directions"), factors, strict=True)), np.float32)
+        scores, directions = (part * self.n_inputs**0.5 for part in factors)
+        return cast({"scores": scores, "directions": directions}, np.float32)
 
     def _probed(self, probes: Array, mixing: Array) -> Array:
         """(U, k) the units' gradients at each probe, in a few directions."""

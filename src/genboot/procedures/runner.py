@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from genboot.arrays import Array
 from genboot.generator.audit import Audit
 from genboot.solvers import (
     OUTER_TOLERANCE,
@@ -106,26 +107,30 @@ class Runner:
         exact, generator = replace(self, generator=None), self.generator
         if generator is None:
             return self, self._solve(indices)
-        # The outer replicates of a double bootstrap are few, and their quantiles are its limits.
-        by_exact = self.plan.nested and generator.audit.reach and not self.plan.subgroups
-        solutions = (exact if by_exact else self)._solve(indices)
-        if self.fallback is None:
-            return self, solutions
-        if generator.audit.reach is None:
-            # A network is least sure far from its training weights, and hides any failure there.
-            fits = solutions.coefficients.reshape(len(indices), -1)
-            distance = np.nan_to_num(
-                np.abs(fits - fits.mean(0)) / (fits.std(0) + 1e-300), nan=np.inf
-            ).max(1)
-            extreme = distance >= np.sort(distance)[-_EXTREMES:][0]
-            chosen = indices.start + np.flatnonzero(extreme)
-            solutions = solutions.replaced(extreme, replace(exact, progress=False)._solve(chosen))
-        if not solutions.status.any():
+        if self.plan.nested and generator.audit.reach and not self.plan.subgroups:
+            # The outer replicates of a double bootstrap are few, and they decide its limits.
+            solutions = exact._solve(indices)
+        else:
+            solutions = self._solve(indices)
+            if (far := self._far(generator, solutions)).any():  # few, so they are solved together
+                solved = replace(exact, progress=False)._solve(np.asarray(indices)[far])
+                solutions = solutions.replaced(far, solved)
+        if self.fallback is None or not solutions.status.any():
             return self, solutions
         if not may_change:  # earlier draws fix the weights, so only the solver can give way
             return self, exact._solve(indices)
         runner = replace(self, plan=self.fallback, generator=None, fallback=None)
         return runner, runner._solve(indices)
+
+    def _far(self, generator: Generator, solutions: Solutions) -> Array:
+        """Mark the draws beyond the audit's reach or, under "auto" with no reach, the farthest."""
+        if generator.audit.reach is not None or self.fallback is None:
+            return solutions.status[:, 0] != 0
+        # A network is least sure far from its training weights, and hides any failure there.
+        fits = solutions.coefficients.reshape(len(solutions.status), -1)
+        scores = np.abs(fits - fits.mean(0)) / (fits.std(0) + 1e-300)
+        distance = np.nan_to_num(scores, nan=np.inf).max(1)
+        return distance >= np.sort(distance)[-_EXTREMES:][0]
 
     def _solve(self, indices: Any) -> Solutions:
         sampler, refit = self.plan.sampler, self.refit(alone=True)
@@ -137,9 +142,4 @@ class Runner:
         shared = max(-(-len(indices) // 2), int(0.01 / self.fit_cost))
         size = self.block if self._on_device else min(self.block, shared)
         blocks = split(range(len(indices)), size)
-        solutions = Solutions.stacked(list(self.stream(job, blocks, size, "Resampling")))
-        if self.generator is None or not (outside := solutions.status[:, 0] != 0).any():
-            return solutions
-        # The draws beyond the audit's reach are few, so they are solved together.
-        exact = replace(self, generator=None, progress=False)
-        return solutions.replaced(outside, exact._solve(np.asarray(indices)[outside]))
+        return Solutions.stacked(list(self.stream(job, blocks, size, "Resampling")))

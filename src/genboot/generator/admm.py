@@ -173,19 +173,19 @@ class AdmmTask:
         state = origin, origin, -score * (loaded.scales > 0)
         return jax.lax.fori_loop(0, _FIRST_ORDER_STEPS, step, state)
 
-    def _stepped(self, state: Any, score: Any, loaded: Loaded, size: Any, stiffness: Any) -> Any:
+    def _stepped(self, state: Any, score: Any, loaded: Loaded, size: Any, rho_scale: Any) -> Any:
         """The loss's copy of δ, the penalty's copy and their multiplier, after one step."""
         (smooth, sparse, dual), (_, vectors, shares, rho) = state, loaded.shape
-        rho, scales = rho * stiffness / size, loaded.scales
-        pull = rho * jax.vmap(lambda own: metric_of(self.term, own)[1])(scales)
-        along = (score + dual + pull * (smooth - sparse)) @ vectors
-        smooth = smooth - size * (along / (shares + stiffness * (1 - shares))) @ vectors.T
-        target = smooth + dual / jnp.where(pull > 0, pull, 1)
+        rho, scales = rho * rho_scale / size, loaded.scales
+        rhos = rho * jax.vmap(lambda own: metric_of(self.term, own)[1])(scales)
+        along = (score + dual + rhos * (smooth - sparse)) @ vectors
+        smooth = smooth - size * (along / (shares + rho_scale * (1 - shares))) @ vectors.T
+        target = smooth + dual / jnp.where(rhos > 0, rhos, 1)
         fit = jax.vmap(lambda *own: prox(self.term, *own))(
             scales, loaded.lam / rho[:, 0], loaded.anchor + target
         )
         sparse = fit.astype(target.dtype) - loaded.anchor
-        return smooth, sparse, pull * (target - sparse)
+        return smooth, sparse, rhos * (target - sparse)
 
 
 def _size(vectors: Any) -> Any:

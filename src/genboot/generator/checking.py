@@ -63,11 +63,9 @@ class Check:
                 )
                 reach = np.fmax(reach, distances.max(axis=0))
             audit = self.problem.measure(comparisons)
-            if (
-                not self.problem.reads_data
-                and network.architecture == "anchored"
-                and "features" not in network.parameters
-            ):
+            # Only an expansion has a reach, and not one of format 1, whose steps have "features".
+            expands = network.architecture == "anchored" and not self.problem.reads_data
+            if expands and "features" not in network.parameters:
                 audit = replace(audit, reach=reach.tolist())
             if self.curve_error is None:
                 return audit

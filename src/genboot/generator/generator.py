@@ -54,29 +54,25 @@ class Generator(Result):
         """Build a generator in stages, each only if the one before fails its audit."""
         tried: list[Generator] = []
         problems = list(training_problems(exact, plan))
-        if architecture == "anchored" and schedule.budget == np.inf:
+        # "auto" has a budget, and tries only the first: a network that reads the data is no
+        # quicker than solving.
+        tries_all = architecture == "anchored" and schedule.budget == np.inf
+        if tries_all:
             # With many terms for each unit, an expansion is larger than the data that it replaces.
             problems.sort(key=lambda problem: problem.draw_cost() * (1 + problem.reads_data))
         for problem in problems:
             if tried and problem.training_cost() > _SLOW:
                 break
             tried.append(cls._started(problem, architecture, schedule))
-            audit, forced = (
-                tried[-1].audit,
-                architecture == "anchored" and schedule.budget == np.inf,
-            )
-            # A network that reads the data is no quicker than solving, so "auto" never goes on.
-            if audit.share_of_limit <= 1 or not forced or plan.subgroups:
+            if tried[-1].audit.share_of_limit <= 1 or not tries_all or plan.subgroups:
                 break
         return min(tried, key=lambda generator: generator.audit.share_of_limit)
 
     @classmethod
     def _started(cls, problem: TrainingProblem, architecture: str, schedule: Schedule) -> Generator:
-        problem.exact.fit(problem.plan.grid[0])
-        rng, grid = (
-            random_stream(problem.plan.sampler.seed, Stream.NETWORK),
-            problem.plan.grid.taken(0),
-        )
+        grid = problem.plan.grid.taken(0)
+        problem.exact.fit(grid[0])  # now, or both threads below would make it
+        rng = random_stream(problem.plan.sampler.seed, Stream.NETWORK)
         network = Network.initial(architecture, problem, rng, schedule.width, schedule.depth)
 
         def prepare() -> Resident[Task]:
@@ -97,11 +93,9 @@ class Generator(Result):
         wanted = schedule.always and (schedule.max_steps or problem.reads_data or cost < _QUICK)
         if (audit.share_of_limit <= 1 and not wanted) or cost > schedule.budget:
             return generator
-        return (
-            generator._continued(schedule, check)
-            if audit.n_failed == 0 or schedule.budget == np.inf
-            else generator
-        )
+        if audit.n_failed and schedule.budget < np.inf:  # no training could pass that audit
+            return generator
+        return generator._continued(schedule, check)
 
     def _continued(self, schedule: Schedule, check: Check) -> Generator:
         def passes(network: Network) -> bool:
@@ -191,9 +185,8 @@ class Generator(Result):
         """The training and the audit."""
         plan, domain = self.problem.plan, self.problem.domain
         facts = self.model.facts()
-        facts["Weights"] = plan.sampler.scheme.name + ", nested" * plan.nested
-        if not plan.n_resamples:
-            del facts["Weights"]
+        if plan.n_resamples:
+            facts["Weights"] = plan.sampler.scheme.name + ", nested" * plan.nested
         if plan.folds:
             facts["Folds"] = plan.folds.describe()
         for name, span in (("λ", domain.lam), ("η", domain.eta)):
@@ -245,8 +238,7 @@ class Generator(Result):
         problem = next(
             problem
             for problem in training_problems(exact, plan)
-            if problem.reads_data
-            == description.get("reads_data", not getattr(problem, "by_rows", False))
+            if problem.reads_data == description.get("reads_data", not problem.by_rows)
         )
         parameters = storage.within("network", arrays)
         for name, part in problem.derived(parameters).items():
@@ -254,6 +246,7 @@ class Generator(Result):
         network = Network(description["architecture"], parameters)
         steps = pd.Index(arrays["history"][:, 0].astype(int), name="step")
         history = pd.DataFrame(arrays["history"][:, 1:], steps, ["objective", "error"])
+        # An audit of format 1 has no steps. Its network was the one with the least error.
         audit = Audit.restored(
             {"steps": int(history.error.fillna(np.inf).idxmin())} | description["audit"]
         )

@@ -8,7 +8,6 @@ from scipy import sparse
 
 from genboot.arrays import Array
 from genboot.errors import GenbootError
-from genboot.generator.audit import Audit, Comparison, measure
 from genboot.generator.lasso import ANCHOR_STEP, LassoTask, anchor_at, initial_blocks
 from genboot.generator.problem import TrainingProblem
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver
@@ -139,13 +138,7 @@ class PenalisedProblem(TrainingProblem):
         whitened = self._standardised(fits) @ (vectors[:, seen] * np.sqrt(values[seen]))
         return whitened.reshape(len(fits), -1)
 
-    def measure(self, comparisons: list[Comparison]) -> Audit:
-        return measure(comparisons, self.limits, self.model.terms, self.coordinates, self._floor)
-
-    @property
-    def _floor(self) -> Array:
-        # A term that is nearly always zero has next to no spread. Its floor is the spread at which
-        # the audit's limit equals the tolerance of exact draws.
+    def least_spread(self) -> Array:
         return OUTER_TOLERANCE / self.limits.se * self._unit / self.exact.design.size
 
     @property

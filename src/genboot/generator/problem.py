@@ -37,6 +37,7 @@ class TrainingProblem(ABC):
 
     Attributes:
         reads_data: Whether each draw passes over the rows.
+        by_rows: Whether it is an expansion over subgroups of rows that each have their own loss.
         goal: Training stops at this share of the audit's limits.
         first_cycle: Steps in the anchored network's first cycle of training.
         units: Those whose weights the task reads, or None if it reads each row's.
@@ -50,6 +51,7 @@ class TrainingProblem(ABC):
     batch: ClassVar[int] = 64
     n_validation: ClassVar[int] = 96
     n_audit = 256
+    by_rows = False
 
     def __init__(self, exact: ExactSolver, plan: Plan) -> None:
         self.exact, self.plan, self.model = exact, plan, exact.model
@@ -144,7 +146,15 @@ class TrainingProblem(ABC):
 
     def measure(self, comparisons: list[Comparison]) -> Audit:
         """Judge a network's answers."""
-        return measure(comparisons, self.limits, self.model.terms, self.coordinates)
+        terms, floor = self.model.terms, self.least_spread()
+        return measure(comparisons, self.limits, terms, self.coordinates, floor)
+
+    def least_spread(self) -> Array | None:
+        """(p,) a floor for sparse fits, in which a term that is nearly always 0 has no spread.
+
+        At that spread, the audit's limit equals the tolerance of exact draws.
+        """
+        return None
 
     def coordinates(self, fits: Array, grid: Grid) -> Array:
         """What is audited beside the terms, for fits (B, K, p): the whitened coordinates."""

@@ -11,7 +11,7 @@ from scipy.linalg import eigh
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.generator.admm import AdmmTask, Shape, SmoothLoss, anchor_of, initial_blocks
-from genboot.generator.audit import QUANTILE_LIMITS, Audit, Comparison, measure
+from genboot.generator.audit import QUANTILE_LIMITS
 from genboot.generator.interior import CheckLoss, InteriorTask
 from genboot.generator.problem import TrainingProblem
 from genboot.solvers import OUTER_TOLERANCE, ExactSolver
@@ -130,10 +130,8 @@ class AdmmProblem(TrainingProblem):
         whitening = np.linalg.solve(self._basis.T, vectors[:, seen] * np.sqrt(values[seen]))
         return ((fits - self._solver_frame[0]) @ whitening).reshape(len(fits), -1)
 
-    def measure(self, comparisons: list[Comparison]) -> Audit:
-        # The floor of a term that is nearly always zero is as in `PenalisedProblem`.
-        floor = OUTER_TOLERANCE / self.limits.se * np.abs(np.diag(self._basis))
-        return measure(comparisons, self.limits, self.model.terms, self.coordinates, floor)
+    def least_spread(self) -> Array:
+        return OUTER_TOLERANCE / self.limits.se * np.abs(np.diag(self._basis))
 
     def initial(self, rng: np.random.Generator) -> dict[str, Array]:
         return self._blocks(rng, None)

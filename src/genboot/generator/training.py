@@ -119,7 +119,7 @@ class _Optimiser:
     ) -> None:
         self.problem, self.task, self.step, self.anchored = problem, task, step, anchored
         self.together = 10 if 10 * problem.batch * problem.n_inputs <= _ROUND_WEIGHTS else 1
-        self.monitor = [part[0] for part in self._inputs(0, 1)]
+        self.monitor = [part[0] for part in self._inputs(0, 1)[:2]]
         self.kept: list[tuple[Array, Array]] = []
 
     def restart(self, network: Network) -> None:
@@ -133,7 +133,7 @@ class _Optimiser:
         """Take a step at each rate. Returns the objective on a fixed batch, less the full fit's."""
         inputs = self._inputs if self.problem.reads_data else self._linearised
         together = self.together if self.problem.reads_data else 10
-        batches = (*inputs(self.step + 1, together), None)[:3]
+        batches = inputs(self.step + 1, together)
         for part in split(range(len(rates)), together):
             own = widened(rates[part], together).astype(np.float32)  # a rate of 0 changes nothing
             stepped = in_background(
@@ -141,7 +141,7 @@ class _Optimiser:
             )
             self.step += len(part)
             if part.stop < len(rates):  # the other core prepares the next ones meanwhile
-                batches = (*inputs(self.step + 1, together), None)[:3]
+                batches = inputs(self.step + 1, together)
             self.network, self.state = stepped.result()
         weights, positions = self.monitor
         if self.problem.reads_data:
@@ -173,8 +173,8 @@ class _Optimiser:
         chosen = rng.integers(len(weights), size=(steps, 1, size))
         return weights[chosen], origin, targets[chosen]
 
-    def _inputs(self, first: int, steps: int) -> tuple[Array, Array]:
-        """Weights (steps, V, b, m), and a position (steps, V, 2) for each part of a batch."""
+    def _inputs(self, first: int, steps: int) -> tuple[Array, Array, None]:
+        """Weights (steps, V, b, m), a position (steps, V, 2) for each part, and no targets."""
         problem, plan = self.problem, self.problem.plan
         rng = random_stream(plan.sampler.seed, Stream.NETWORK, first)
         count, start = steps * problem.batch, first * problem.batch
@@ -191,7 +191,7 @@ class _Optimiser:
         positions = np.clip(2.2 * (slots + rng.random(slots.shape)) / parts - 1.1, -1, 1)
         positions *= [not problem.domain.lam.single, not problem.domain.eta.single]
         weights = weights.reshape(steps, parts, -1, problem.n_inputs)
-        return weights.astype(np.float32, copy=False), positions.astype(np.float32)
+        return weights.astype(np.float32, copy=False), positions.astype(np.float32), None
 
 
 def _adam() -> Any:

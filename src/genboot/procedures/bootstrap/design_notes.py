@@ -61,8 +61,8 @@ def few_treated(model: Model, terms: Array) -> str | None:
     for j in terms[terms < design.shape[1]]:
         column = design[:, j]
         if len(np.unique(column[:100])) < 3 and len(values := np.unique(column)) == 2:
-            highs, lows = (len(np.unique(units.labels[column == value])) for value in values)
-            if 1 < min(highs, lows) <= _FEW_TREATED and min(highs, lows) < units.count / 2:
+            fewest = min(len(np.unique(units.labels[column == value])) for value in values)
+            if 1 < fewest <= _FEW_TREATED and fewest < units.count / 2:
                 found.append(model.terms[j])
     return (
         f"{listed(found)} sets at most {_FEW_TREATED} clusters apart from the rest"

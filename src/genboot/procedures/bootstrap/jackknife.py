@@ -111,10 +111,8 @@ class Jackknife:
     def moments(self, quantity: Quantity, refined: bool, n_jobs: int | None) -> Moments:
         """Of a quantity's values without each unit."""
         fits, count = self._refined if refined else self.fits, self.multiplicity.sum()
-        unit, sums = (
-            np.where(quantity.scale > 0, quantity.scale, 1),
-            np.zeros((4, len(quantity.scale))),
-        )
+        unit = np.where(quantity.scale > 0, quantity.scale, 1)
+        sums = np.zeros((4, len(unit)))
 
         @np.errstate(all="ignore")
         def job(rows: range) -> Array:

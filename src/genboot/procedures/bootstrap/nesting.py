@@ -39,10 +39,8 @@ class Nesting:
         blocks = _blocks(indices, range(n_inner), runner.block * (8 if small else 4 if hard else 1))
         size = max(16, 2**20 // width)
         size = min(size, block_size(len(model.rows))) if quantity.weighted else size
-        kept, keeps = (
-            self._kept.get((indices, n_inner)),
-            fits[0].size * len(indices) * n_inner <= _MOST_KEPT,
-        )
+        kept = self._kept.get((indices, n_inner))
+        keeps = fits[0].size * len(indices) * n_inner <= _MOST_KEPT
         refit = runner.refit(INNER_TOLERANCE)
         draws, estimate, resolution = sample.draws, sample.estimate, sample.resolution
 

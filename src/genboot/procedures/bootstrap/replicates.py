@@ -161,7 +161,7 @@ class Replicates:
     def _corrected(self, quantity: Quantity, sample: Sample, like: Sample | None) -> Sample:
         if not correction.applies(self.runner) or (like and not like.widening):
             return sample
-        if (moments := self._tried(quantity)) is None:
+        if (moments := self._moments_if_room(quantity)) is None:
             return sample
         # A function of corrected coefficients is corrected too, so that the two agree.
         if not (like or _few(moments, sample.withheld) or (quantity.steps and self._few_df)):
@@ -175,7 +175,7 @@ class Replicates:
         inner = self._inner(quantity, sample, range(n_nested), correction.N_INNER)
         return replace(sample, inner=inner, n_inner=correction.N_INNER)
 
-    def _tried(self, quantity: Quantity) -> Moments | None:
+    def _moments_if_room(self, quantity: Quantity) -> Moments | None:
         try:
             return self.moments(quantity)
         except GenbootError:  # its table would not fit in memory, which takes very many units
@@ -185,7 +185,7 @@ class Replicates:
     def _few_df(self) -> bool:
         terms = Quantity.coefficients([], self.fit, self.model.weights)
         withheld = np.any(without_interval(self.runner.exact, self.fit, terms), axis=0)
-        return bool((moments := self._tried(terms)) and _few(moments, withheld))
+        return bool((moments := self._moments_if_room(terms)) and _few(moments, withheld))
 
     def _draws(self, quantity: Quantity, indices: range) -> Array:
         if not quantity.weighted:

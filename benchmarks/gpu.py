@@ -1,4 +1,4 @@
-"""The jobs that JAX solves, on the machine's GPU and on its own CPU.
+"""The jobs that JAX solves, on the machine's GPU and on its own CPU, each in a fresh process.
 
 python benchmarks/gpu.py
 """
@@ -8,63 +8,69 @@ import os
 import sys
 from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from costly_models import drug_model
 from harness import in_fresh_process, markdown_table, timed
+from jobs_smooth import logistic_data
+
+import genboot as gb
+from genboot.xla import accelerated
+
+CHECKED = 64  # draws
 
 
-def jobs():
-    import jax.numpy as jnp
-    from costly_models import drug_model
-    from jobs_smooth import logistic_data
-
-    import genboot as gb
-
+def logistic(n, p):
     def loss(theta, row):
         linear = row["x"] @ theta
         return jnp.logaddexp(0, linear) - row["y"] * linear
 
-    def logistic(n, p):
-        X, y = logistic_data(n, p, 1)
-        return gb.Model.from_loss(loss, {"x": X, "y": y}, np.zeros(p))
+    X, y = logistic_data(n, p, 1)
+    return gb.Model.from_loss(loss, {"x": X, "y": y}, np.zeros(p))
 
+
+JOBS = {
+    "Logistic loss, 500 rows, 30 terms, 9,999 draws": (partial(logistic, 500, 30), 9999, 0),
+    "Logistic loss, 20,000 rows, 30 terms, 9,999 draws": (partial(logistic, 20_000, 30), 9999, 0),
+    "ODE, 200 rows, 9,999 draws": (drug_model, 9999, 0),
+    "ODE, 200 rows, 1,000 × 1,000 draws": (drug_model, 1000, 1000),
+    "The same by the generator": (drug_model, 1000, 1000, "generator"),
+}
+
+
+def measured(build, outer, inner, method="exact"):
+    """A job's first and repeat seconds, its first draws, and their precise solves."""
+    on_gpu, model = accelerated(), build()
+    call = partial(gb.bootstrap, model, outer, inner, method=method, rng=0, progress=False)
+    first, boot = timed(call)
     return {
-        "Logistic by from_loss, 500 × 30, 9,999 draws": (logistic(500, 30), 9999, 0, "exact"),
-        "The same, 20,000 × 30": (logistic(20_000, 30), 9999, 0, "exact"),
-        "An ODE on 200 rows, 9,999 draws": (drug_model(), 9999, 0, "exact"),
-        "The same, 200 × 500": (drug_model(), 200, 500, "exact"),
-        "The same, 1,000 × 1,000, by the generator": (drug_model(), 1000, 1000, "generator"),
+        "on_gpu": on_gpu,
+        "first": first,
+        "repeat": np.median([timed(call)[0] for _ in range(3 if first < 15 else 1)]),
+        "draws": boot.draws[:CHECKED].tolist(),
+        "precise": gb.solve(model, boot.weights(range(CHECKED))).tolist(),
+        "standard_error": boot.standard_error.tolist(),
     }
 
 
-def measured():
-    """Each job's first and repeat seconds, and its draws' error in standard errors."""
-    import genboot as gb
-
-    found = {}
-    for name, (model, outer, inner, method) in jobs().items():
-        call = partial(gb.bootstrap, model, outer, inner, method=method, rng=0)
-        (first, _), (repeat, boot) = timed(call), timed(call)
-        errors = (
-            boot.draws[:16] - gb.solve(model, boot.weights(range(16)))
-        ) / boot.standard_error.to_numpy()
-        found[name] = f"{first:.3g}", f"{repeat:.3g}", f"{np.abs(errors).max():.0e}"
-        print(name, found[name], file=sys.stderr)
-    return found
+def row(name):
+    os.environ.pop("JAX_PLATFORMS", None)
+    gpu = in_fresh_process(__file__, name)
+    if not gpu["on_gpu"]:
+        sys.exit(f"JAX {jax.__version__} finds no GPU.")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    cpu = in_fresh_process(__file__, name)
+    error = np.abs(np.subtract(gpu["draws"], cpu["precise"]) / cpu["standard_error"]).max()
+    seconds = (f"{side[call]:.3g}" for call in ("first", "repeat") for side in (gpu, cpu))
+    cells = name, *seconds, f"{error:.0e}"
+    print(*cells, file=sys.stderr)
+    return cells
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print(json.dumps(measured()))
-        sys.exit()
-    gpu = in_fresh_process(__file__, "--here")
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    cpu = in_fresh_process(__file__, "--here")
-    header = (
-        "Job",
-        "GPU, first (s)",
-        "GPU, repeat (s)",
-        "CPU, first (s)",
-        "CPU, repeat (s)",
-        "GPU's error (SE)",
-    )
-    print(markdown_table(header, [(k, *gpu[k][:2], *cpu[k][:2], gpu[k][2]) for k in gpu]))
+        print(json.dumps(measured(*JOBS[sys.argv[1]])))
+    else:
+        calls = (f"{side}, {call} (s)" for call in ("first", "repeat") for side in ("GPU", "CPU"))
+        print(markdown_table(("Job", *calls, "GPU's error (SE)"), list(map(row, JOBS))))

@@ -150,3 +150,10 @@ def test_refusals(data, formula, options, message):
     data = data.assign(resid=smf.ols("x ~ z1", data).fit().resid)
     with pytest.raises(gb.GenbootError, match=message):
         gb.Model(formula, data, **options)
+
+
+def test_leaving_one_out_refits_both_stages(data):
+    model = gb.Model(FORMULA, data := data[:60])
+    X, Z = model.design(), model.instruments
+    expected = [X[i] @ two_stages(X, Z, data.y, 1.0 * (np.arange(60) != i)) for i in range(60)]
+    assert_allclose(gb.cross_validate(model, folds="loo").held_out, expected, 1e-8)

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import chisquare
 from test_cli import genboot
 
 import genboot as gb
+from genboot.weights.counts import draw_orders
 
 
 def test_freedman_lane_by_refitting():
@@ -76,3 +78,13 @@ def test_the_npk_case(reference):
     model = gb.Model(case["formula"], data, resample_within=case["within"])
     test = gb.permutation_test(model, case["term"], case["n_resamples"])
     assert_allclose([test.statistic.item(), test.p_values().item()], [case["t"], case["p_value"]])
+
+
+def test_random_orders_are_uniform_within_strata():
+    orders = np.empty((24_000, 1027), np.uint32)
+    draw_orders(np.uint64(1), np.array([0, 1023, 1027]), orders)
+    assert (np.sort(orders[:50]) == np.arange(1027)).all()
+    counts = np.unique(orders[:, 1023:], axis=0, return_counts=True)[1]
+    assert len(counts) == 24
+    assert chisquare(counts).pvalue > 0.001
+    assert chisquare(np.bincount(orders[:, 0])).pvalue > 0.001

@@ -9,6 +9,8 @@ from sklearn.linear_model import lars_path
 import genboot as gb
 from genboot.procedures.cross_validation.folds import weighted_copies
 from genboot.procedures.cross_validation.stability import _halves
+from genboot.solvers import exact_solver
+from genboot.weights import Grid
 
 
 def planted(seed, n=150, p=200, family="gaussian", signal=1.0, **options):
@@ -85,3 +87,15 @@ def test_the_result_saves_loads_and_plots(tmp_path):
 def test_refusals_name_their_cause(penalty, options, message):
     with pytest.raises(gb.GenbootError, match=message):
         gb.stability_selection(planted(0, p=10, penalty=penalty), **options)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_tall_path_from_its_moments_is_the_path_from_its_rows(intercept):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 4)) * [1, 1e3, 1, 1] + [0, 0, 5, 0]
+    y, weights = x @ [0.1, 2e-4, 0.05, 0] + rng.normal(size=6000), rng.poisson(1, (2, 6000)) * 1.0
+    x[:, 3] = weights[0] == 0  # constant in the first replicate
+    model = gb.Model.from_arrays(x, y, intercept=intercept, penalty="lasso")
+    path, grid = exact_solver(model).path, Grid.of(np.geomspace(0.3, 1e-3, 8), 0)
+    found = path.solve_until(weights, grid, 9).coefficients
+    np.testing.assert_allclose(found, path.solve(weights, grid).coefficients, 1e-6, 1e-10)

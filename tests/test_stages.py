@@ -169,3 +169,10 @@ def test_the_mediation_case(reference):
         indirect.standard_error, case["bootstrap_se"], atol=4 * case["bootstrap_se_mc_error"]
     )
     assert_allclose(indirect.conf_int(kind="percentile").iloc[0], case["percentile"], atol=0.005)
+
+
+def test_several_plain_statistics_have_no_default_null():
+    x = np.random.default_rng(0).normal(size=50)
+    models = {name: gb.Model.from_statistic(name, x) for name in ("mean", "sd")}
+    alone, both = (gb.bootstrap(m, 200, 0, rng=0).summary() for m in (models["sd"], models))
+    assert list(both.table.columns) == list(alone.table.columns)

@@ -181,6 +181,7 @@ def curves_of(data, formula, times, new):
         (lambda d: gb.Model("Surv(stop, start, event) ~ x", d, "cox"), "must come after its start"),
         (lambda d: gb.kaplan_meier("Surv(stop, stop + 0, event) ~ 1", d, 1), "after its start"),
         (lambda d: gb.kaplan_meier("stop ~ 1", d, 1), "not a survival time"),
+        (lambda d: gb.kaplan_meier("Surv(stop, event) ~ 1 | site", d, 1), "and its groups"),
         (lambda d: gb.kaplan_meier("Surv(stop, event) ~ x", d, 1), "continuous variable"),
         (lambda d: gb.kaplan_meier("Surv(stop, event) ~ 1", d), "times must be"),
         (lambda d: gb.kaplan_meier("Surv(stop, event) ~ 1", d, [1, np.nan]), "times must be"),
@@ -200,3 +201,9 @@ def curves_of(data, formula, times, new):
 def test_bad_input_names_its_cause(data, call, message):
     with pytest.raises(gb.GenbootError, match=message):
         call(data)
+
+
+def test_a_heavy_row_that_enters_late_leaves_the_earlier_curve_alone():
+    frame = {"a": [0, 0, 0, 5], "b": [1, 2, 3, 9], "e": [1, 1, 1, 0], "w": [0.1, 0.2, 0.4, 1e14]}
+    model = gb.kaplan_meier("Surv(a, b, e) ~ 1", frame, [1, 2, 3], case_weights="w")
+    np.testing.assert_allclose(gb.solve(model), [6 / 7, 4 / 7, 0], 1e-12)

@@ -165,3 +165,31 @@ def test_the_command_prints_and_saves_the_librarys_result(tmp_path):
     np.testing.assert_allclose(pd.read_csv(io.StringIO(done.stdout)).corrected, result.corrected)
     pd.testing.assert_frame_equal(gb.load(saved).calibration, result.calibration)
     assert "Calibration" in report.read_text()
+
+
+def test_single_precision_scores_of_many_rows_match_scikit_learn():
+    rng = np.random.default_rng(0)
+    x = rng.normal([0, 0, 2020], size=(3000, 3))
+    y = 1.0 * (rng.logistic(size=3000) < x[:, 0] - 1)
+    model, design = gb.Model.from_arrays(x, y, "binomial"), sm.add_constant(x)
+    gaps = []
+    for rows in resamples(model, 4):
+        linear = design @ sm.Logit(y[rows], design[rows]).fit(disp=0).params
+        slope = sm.Logit(y, sm.add_constant(linear)).fit(disp=0).params[1]
+        own, original = (
+            np.array([metrics.roc_auc_score(y[r], linear[r]), np.mean((y - expit(linear))[r] ** 2)])
+            for r in (rows, np.s_[:])
+        )
+        gaps.append([*(own - original), 1 - slope])
+    optimism = gb.validate(model, 4, rng=1).optimism[["auc", "brier", "calibration_slope"]]
+    np.testing.assert_allclose(optimism, np.mean(gaps, axis=0), 2e-3, 2e-6)
+
+
+def test_the_command_prints_held_out_chances_for_each_level(tmp_path):
+    x = np.random.default_rng(0).normal(size=(2, 90))
+    pd.DataFrame({"x": x[0], "y": np.digitize(x.sum(0), [-1, 1])}).to_csv(tmp_path / "a.csv")
+    words = ["cv", str(tmp_path / "a.csv"), "y ~ x", "--family", "ordinal", "--held-out"]
+    result = CliRunner().invoke(app, [*words, "--format", "csv"])
+    table = pd.read_csv(io.StringIO(result.stdout), index_col=0)
+    assert table.shape == (90, 3)
+    np.testing.assert_allclose(table.sum(axis=1), 1)

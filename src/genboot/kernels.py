@@ -15,6 +15,7 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 from genboot import __version__
 
@@ -67,6 +68,11 @@ class _Cache(FunctionCache):
         super().__init__(function)
         stamp = _stamp(Path(inspect.getfile(function)))
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that its compiler needs. Loading needs only its runtime."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):

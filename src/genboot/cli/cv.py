@@ -79,6 +79,7 @@ def cv(
     if curve:
         summary = dataclasses.replace(summary, table=result.table(level))
     if held_out:
-        table = result.held_out.rename_axis("row").to_frame()
+        table = result.held_out.rename_axis("row")
+        table = table if table.ndim == 2 else table.to_frame()
         summary = dataclasses.replace(summary, table=table)
     output.show(result, summary, plots, run.seed)

@@ -37,7 +37,7 @@ def train(
     width: Annotated[int | None, option("Units in a hidden layer.", "N")] = None,
     depth: Annotated[int | None, option("Layers.", "N")] = None,
     max_steps: Annotated[int | None, option("The most steps to take.", "STEPS")] = None,
-    learning_rate: Annotated[float | None, option("Adam's first rate.", "RATE")] = None,
+    learning_rate: Annotated[float | None, option("Adam's highest rate.", "RATE")] = None,
     generator: Annotated[
         Path | None, option("Train a saved generator further, for the jobs it serves.", "FILE")
     ] = None,

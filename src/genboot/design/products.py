@@ -41,8 +41,8 @@ class Gram:
         step = max(2 * p, _CHUNK_ENTRIES // p)
         for first in range(0, n, step):
             rows, part = self.rows[first : first + step], weights[first : first + step]
-            if 4 * np.count_nonzero(part) < 3 * len(part):
-                rows, part = rows[present := np.flatnonzero(part)], part[present]
+            if 4 * np.count_nonzero(part != 0) < 3 * len(part):
+                rows, part = rows.take(present := np.flatnonzero(part != 0), 0), part[present]
             scaled = rows * np.sqrt(np.abs(part), dtype=rows.dtype)[:, None]
             total += scaled.T @ (scaled if (part >= 0).all() else scaled * np.sign(part)[:, None])
         return total

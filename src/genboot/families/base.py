@@ -22,6 +22,7 @@ class Family:
 
     Attributes:
         has_loss: Whether its terms minimise a loss, which a plain statistic's do not.
+        has_null: Whether its terms are tested against 0 by default.
         smooth: Whether the loss has a continuous gradient.
         separable: Whether it is a sum of one term for each row.
         can_diverge: Whether some data put the optimum at infinity.
@@ -37,6 +38,7 @@ class Family:
 
     name: ClassVar[str]
     has_loss: ClassVar[bool] = True
+    has_null: ClassVar[bool] = True
     smooth: ClassVar[bool] = True
     separable: ClassVar[bool] = True
     can_diverge: ClassVar[bool] = False

@@ -74,8 +74,9 @@ class Binomial(LinearFamily):
         return logistic(linear)
 
     def mean_slope(self, linear: Array) -> Array:
-        odds = np.exp(-np.abs(linear))
-        return odds / (1 + odds) ** 2
+        odds = np.exp(np.minimum(linear, 300))
+        odds /= (1 + odds) ** 2
+        return odds
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,21 @@ class Multinomial(LevelFamily):
         sums = np.exp(-top) + chances.sum(axis=1)
         chances /= sums[:, None]
         losses = np.log(sums) + (top - (linear * observed).sum(axis=1))
-        k, weighted = len(observed), chances * weights[:, None]
-        curvatures = (weighted[:, [j]] * (np.eye(k - j, 1) - chances[:, j:]) for j in range(k))
+        weighted = chances * weights[:, None]
+
+        def curvatures(j: int) -> Array:
+            """Of predictor j with itself and the later ones."""
+            products = -weighted[:, j, None] * chances[:, j:]
+            products[:, 0] += weighted[:, j]
+            return products
+
         slopes = weights[:, None] * (chances - observed)
-        return RowParts(np.vecdot(weights, losses), slopes, curvatures, np.zeros((len(own), 0, 0)))
+        return RowParts(
+            np.vecdot(weights, losses),
+            slopes,
+            map(curvatures, range(len(observed))),
+            np.zeros((len(own), 0, 0)),
+        )
 
     def null_fit(self, design: Design, y: Array) -> tuple[Array, Array]:
         shares = self.level_shares(design, y)

@@ -14,6 +14,7 @@ class PlainStatistic(Family, register=False):
 
     name = "statistic"
     has_loss = False
+    has_null = False
     separable = False
 
     def losses(self, model: Any) -> Any:

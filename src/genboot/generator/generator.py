@@ -21,7 +21,7 @@ from genboot.limits import require_count
 from genboot.model.model import Model
 from genboot.report.summary import Summary
 from genboot.result import Packed, Result
-from genboot.solvers import ExactSolver, Solver, reported_coefficients
+from genboot.solvers import ExactSolver, Solutions, Solver
 from genboot.solvers.solve import broadcast_solves
 from genboot.weights import Grid, Plan, Stream, random_stream
 from genboot.xla import Resident, in_background
@@ -150,15 +150,11 @@ class Generator(Result):
                     "each (see G.subgroups). Train with n_subgroups=None for row weights."
                 )
 
-        def solve_grid(block: Array, grid: Grid) -> Array:
-            fits = self.solver(grid, problem.exact).solve(
-                block / block.mean(axis=1, keepdims=True), grid
-            )
-            if not fits.status.any():
-                return fits.coefficients
-            return reported_coefficients(fits, problem.exact.fit(grid[0]).probes)
+        def solve_grid(block: Array, grid: Grid) -> Solutions:
+            scaled = block / block.mean(axis=1, keepdims=True)
+            return self.solver(grid, problem.exact).solve(scaled, grid)
 
-        return broadcast_solves(solve_grid, vectors, lams, etas, len(self.model.terms))
+        return broadcast_solves(problem.exact, solve_grid, vectors, lams, etas)
 
     def solver(self, grid: Grid, exact: Solver | None) -> NetworkSolver:
         """The network as a `Solver`, with `exact` for the weights that its audit did not cover."""

@@ -88,7 +88,7 @@ class NetworkSolver:
         self.units, self.n_scales = problem.units, problem.model.family.n_scales
         self.n_bounded, self.first_rows = problem.model.family.n_bounded, None
         if self.units is not None and self.units.of_row is not None:
-            self.first_rows = np.unique(self.units.of_row, return_index=True)[1]
+            self.first_rows = self.units.first_rows
 
     def solve(self, weights: Array, grid: Grid, start: Array | None = None) -> Solutions:
         fits, _, distances = self.answers(weights, first_order=False)

@@ -53,36 +53,48 @@ def _batched(
     kernel: Callable[..., None], data: Array, scores: Array, weights: Array, order: Array | None
 ) -> Array:
     shape = np.broadcast_shapes(np.shape(scores)[:-1], np.shape(weights)[:-1])
+    order = _order(np.atleast_2d(scores)) if order is None else np.atleast_2d(order)
     scores = np.ascontiguousarray(np.atleast_2d(scores), float)
-    order = np.argsort(scores) if order is None else np.atleast_2d(order)
     weights = np.ascontiguousarray(weights, float)
     weights = weights.reshape((1,) * (3 - weights.ndim) + weights.shape)
     out = np.empty((len(weights), *np.broadcast_shapes((len(scores),), (weights.shape[1],))))
-    kernel(data, scores, np.ascontiguousarray(order, np.int64), weights, out)
+    kernel(data, scores, np.ascontiguousarray(order, np.uint32), weights, out)
     return out.reshape(shape)
+
+
+def _order(scores: Array) -> Array:
+    """`argsort`. As a float64, a float32 has 29 spare bits for its place, and `sort` is quicker."""
+    if scores.dtype != np.float32 or not np.isfinite(scores).all():
+        return np.argsort(scores)
+    keys = scores.astype(float).view(np.int64)
+    keys |= np.arange(scores.shape[1])
+    keys.view(float).sort()
+    return keys & (2**29 - 1)
 
 
 @cached_kernel()
 def _auc(outcome: Array, scores: Array, orders: Array, weights: Array, out: Array) -> None:
+    n = len(outcome)
+    shares, closes = np.empty(n), np.ones(n, np.bool_)
     for b in range(out.shape[1]):
         score, order = scores[b % len(scores)], orders[b % len(scores)]
+        defined = 0  # NaN comes last
+        for k in range(n):
+            shares[k] = outcome[order[k]]
+            closes[k] = k == n - 1 or score[order[k]] != score[order[k + 1]]
+            defined += not np.isnan(score[order[k]])
         for m in range(len(weights)):
             w = weights[m, b % weights.shape[1]]
-            events = below = tied_events = tied_others = pairs = 0.0
-            previous, undefined = np.nan, False
-            for i in order:
-                if score[i] != previous:
-                    pairs += tied_events * (below + tied_others / 2)
-                    events += tied_events
-                    below += tied_others
-                    tied_events = tied_others = 0.0
-                    previous = score[i]
-                    undefined |= np.isnan(previous) and w[i] != 0
-                tied_events += w[i] * outcome[i]
-                tied_others += w[i] * (1 - outcome[i])
-            pairs += tied_events * (below + tied_others / 2)
-            total = (events + tied_events) * (below + tied_others)
-            out[m, b] = np.nan if undefined or total == 0 else pairs / total
+            events = tied = below = before = pairs = 0.0
+            for k in range(n):
+                tied += w[order[k]] * shares[k]
+                below += w[order[k]] * (1 - shares[k])
+                if closes[k]:  # a run of equal scores
+                    pairs, events = pairs + tied * (before + below), events + tied
+                    tied, before = 0.0, below
+            for k in range(defined, n):
+                pairs = np.nan if w[order[k]] else pairs
+            out[m, b] = pairs / (2 * events * below) if events * below else np.nan
 
 
 @cached_kernel()

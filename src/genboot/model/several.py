@@ -1,7 +1,7 @@
 """Several models as one, whose terms are theirs side by side."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Several(Family, register=False):
     smooth: bool  # type: ignore[misc]
     can_diverge: bool  # type: ignore[misc]
     binary: bool  # type: ignore[misc]
+    has_null: bool = field(default=True, compare=False)  # type: ignore[misc]
 
     name = "several"
     separable = False
@@ -65,6 +66,7 @@ def as_model(model: Any) -> Any:
         smooth=all(part.family.smooth and part.penalty is None for part in model.values()),
         can_diverge=any(family.can_diverge for family in families),
         binary=all(family.binary or family.has_baseline for family in families),
+        has_null=any(family.has_null for family in families),
     )
     places = source.union.rows.searchsorted(np.arange(len(source.complete)))
     design = {

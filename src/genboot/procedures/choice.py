@@ -82,7 +82,7 @@ def _cheaper(runner: Runner, may_group: bool) -> Runner:
 
 def _worth_trying(problem: TrainingProblem, budget: float) -> bool:
     """An expansion over subgroups seldom fails. Any other may put only so much at risk."""
-    safe = getattr(problem, "by_rows", False) or problem.reads_data
+    safe = problem.by_rows or problem.reads_data
     return problem.cost(problem.plan) < budget and (
         safe or problem.training_cost() < _MOST_TRAINING_SHARE * budget
     )

@@ -39,7 +39,7 @@ class MarginalEffects:
         changes, design = design_changes(model, variables), model.column_design
         drift = 0 * fit.estimate if fit.directions is None else fit.directions[1]
         offset = np.zeros(len(model.rows)) + design.offset
-        return cls(model.family, design.matrix, offset, changes, drift)
+        return cls(model.family, np.asfortranarray(design.matrix), offset, changes, drift)
 
     @property
     def names(self) -> list[str]:
@@ -87,7 +87,8 @@ class MarginalEffects:
     def _predictors(self, theta: Array, rows: slice) -> tuple[Array, Array, Array]:
         """Coefficients (B, k, columns + 1) with the offset's 1, the other terms, and (B, k, n)."""
         coefficients, own = split_terms(self.family, theta, self.design.shape[1])
-        linear = linear_predictors(coefficients, self.design[rows]) + self.offset[rows]
+        linear = linear_predictors(coefficients, self.design[rows])
+        linear += self.offset[rows]
         return np.concatenate([coefficients, np.ones((*linear.shape[:2], 1))], -1), own, linear
 
     def _slopes(
@@ -98,9 +99,10 @@ class MarginalEffects:
             return np.zeros(0)
         matrix, sources, places, spread = self._derivatives
         steepness = self.family.mean_slopes(linear, own) * weights[:, None, None]
-        if not np.isfinite(steepness.sum()):  # an absent row may overflow, and must not count
-            steepness = np.where(weights[:, None, None] > 0, steepness, 0)
         sums = linear_predictors(steepness, matrix[rows].T)
+        if not np.isfinite(sums).all():  # an absent row may overflow, and must not count
+            steepness = np.where(weights[:, None, None] > 0, steepness, 0)
+            sums = linear_predictors(steepness, matrix[rows].T)
         return np.moveaxis(
             (sums[..., sources] * coefficients[:, None, :, places]).sum(2) @ spread, 2, 0
         )

@@ -1,8 +1,8 @@
 """A model's predictions for its own rows, which validation and cross-validation score."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def predicting_family(model: Model, purpose: str, remedy: str) -> Family:
     # A new group's random intercept is 0, and a dispersion does not change the mean.
     family = model.family
     family = getattr(family, "conditional", None) or getattr(family, "at_bound", None) or family
-    whole = model.table.design is not None and not getattr(model, "absorbed", ())
+    whole = model.table.design is not None and not model.absorbed
     if not whole or not (family.linear or family.has_baseline):
         raise GenbootError(
             f"{purpose} needs a single prediction for each row, which a model does not make if "
@@ -56,6 +56,17 @@ class RowPredictor:
         offset = np.zeros(len(design)) + (0 if model.offset is None else model.offset)
         rows = design, offset, model.response, model.weights, model.baselines
         return cls(family, *rows, point.eta, exact.fit(point).probes)
+
+    @cached_property
+    def least_losses(self) -> Array:
+        """(n,) each row's loss at its own best prediction."""
+        return self.family.least_loss(self.response)
+
+    def in_single_precision(self) -> RowPredictor:
+        """With float32 responses, offsets and weights. The weights' scale does not count."""
+        rows = {"offset": self.offset, "response": self.response, "weights": self.weights}
+        rows["weights"] = self.weights / self.weights.mean()
+        return replace(self, **{name: values.astype(np.float32) for name, values in rows.items()})
 
     def linear(self, fits: Solutions, rows: Rows = slice(None)) -> Array:
         """(B·K, rows), with NaN where a fit does not determine a row and ±inf where it diverges."""

@@ -12,7 +12,9 @@ from genboot.limits import require_room
 from genboot.model.model import Model
 from genboot.model.several import as_model
 from genboot.solvers.choose import exact_solver
+from genboot.solvers.exact import ExactSolver
 from genboot.solvers.failures import reported_coefficients
+from genboot.solvers.interface import Solutions
 from genboot.weights import Grid
 
 
@@ -34,24 +36,38 @@ def solve(model: Model, weights: Any = None, lam: Any = None, eta: Any = None) -
     """
     solver = exact_solver(model := as_model(model))
 
-    def solve_grid(vectors: Array, grid: Grid) -> Array:
-        solutions = solver.solve(vectors, grid)
+    vectors = np.ones(len(model.rows)) if weights is None else model.row_weights(weights)
+    source = "The data" if weights is None else "Some weights"
+    return broadcast_solves(solver, solver.solve, vectors, *solver.checked(lam, eta), source)
+
+
+def broadcast_solves(
+    exact: ExactSolver,
+    solve_grid: Callable[[Array, Grid], Solutions],
+    weights: Array,
+    lam: Array,
+    eta: Array,
+    source: str = "Some weights",
+) -> Array:
+    """Coefficients for weights (..., n), λ and η, with a warning if `source` leaves any missing."""
+
+    def coefficients(vectors: Array, grid: Grid) -> Array:
+        solutions = solve_grid(vectors, grid)
         if not solutions.status.any():
             return solutions.coefficients
-        return reported_coefficients(solutions, solver.fit(grid[-1]).probes)
+        return reported_coefficients(solutions, exact.fit(grid[-1]).probes)
 
-    vectors = np.ones(len(model.rows)) if weights is None else model.row_weights(weights)
-    fits = broadcast_solves(solve_grid, vectors, *solver.checked(lam, eta), len(model.terms))
+    terms = exact.model.terms
+    fits = _broadcast(coefficients, weights, lam, eta, len(terms))
     if (failed := ~np.isfinite(fits).all(axis=tuple(range(fits.ndim - 1)))).any():
         warn(
-            f"{'The data' if weights is None else 'Some weights'} give no finite estimate of "
-            f"{listed(np.array(model.terms)[failed])}: NaN where a term is not identified or the "
-            "fit did not converge, ±inf where it diverges."
+            f"{source} give no finite estimate of {listed(np.array(terms)[failed])}: NaN where a "
+            "term is not identified or the fit did not converge, ±inf where it diverges."
         )
     return fits
 
 
-def broadcast_solves(
+def _broadcast(
     solve_grid: Callable[[Array, Grid], Array], weights: Array, lam: Array, eta: Array, n_terms: int
 ) -> Array:
     """Broadcast weights (..., n), λ and η, through a map from (B, n) and a grid to (B, K, p)."""

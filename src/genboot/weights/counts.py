@@ -22,14 +22,18 @@ def _below(key: np.uint64, counter: int, size: int) -> np.int64:
 @cached_kernel()
 def draw_orders(key: np.uint64, bounds: Array, out: Array) -> None:
     """Fill each row of `out` with a random order within each stretch (Durstenfeld 1964)."""
+    picks = np.empty(_BUFFER, np.uint32)
     for replicate in range(len(out)):
         row, counted = out[replicate], replicate * out.shape[1]
         for stratum in range(len(bounds) - 1):
-            first = bounds[stratum]
-            for place in range(first, bounds[stratum + 1]):
-                other = np.uint64(first + _below(key, counted + place, place - first + 1))
-                row[place] = row[other]
-                row[other] = place
+            first, end = bounds[stratum], bounds[stratum + 1]
+            for done in range(first, end, _BUFFER):
+                count = min(_BUFFER, end - done)
+                for i in range(count):
+                    picks[i] = first + _below(key, counted + done + i, done + i - first + 1)
+                for i in range(count):
+                    row[np.uint64(done + i)] = row[picks[i]]
+                    row[picks[i]] = done + i
 
 
 @cached_kernel()

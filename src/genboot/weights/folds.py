@@ -64,13 +64,13 @@ class Folds:
             bounds = np.searchsorted(folds, np.arange(len(shares) + 1))
             ones = np.ones(len(shares))
             return cls(rows, shares[folds, rows], bounds, ones, shares.shape[1], repeats)
-        labels = np.zeros((repeats, units.count), np.int64)
+        labels = np.zeros((repeats, units.count), np.min_scalar_type(count))
         for division in labels:
             order = np.flatnonzero(copies)
             shuffle(bits, order[None])
             if units.stratified:
                 order = order[np.argsort(units.stratum[order], kind="stable")]
-            division[order] = np.arange(len(order)) % count
+            division[order] = np.tile(np.arange(count), len(order) // count + 1)[: len(order)]
         return cls.from_labels(units.expand(labels))
 
     @classmethod

@@ -61,6 +61,11 @@ class Units:
         return np.arange(self.count) if self.of_row is None else self.of_row
 
     @cached_property
+    def first_rows(self) -> Array:
+        """(U,) each unit's first row."""
+        return np.unique(self.labels, return_index=True)[1]
+
+    @cached_property
     def repeated(self) -> bool:
         """Whether any unit stands for several individuals."""
         return bool((self.copies > 1).any())

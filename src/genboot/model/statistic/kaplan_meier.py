@@ -1,7 +1,6 @@
 """`gb.kaplan_meier`."""
 
 from collections.abc import Iterable
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.errors import GenbootError
 from genboot.families import Cox
-from genboot.families.hazards import RiskSets, caution_past_follow_up, checked_times, survival_names
+from genboot.families.hazards import caution_past_follow_up, checked_times, survival_names
 from genboot.families.statistic import PlainStatistic
 from genboot.limits import MAX_TERMS
 from genboot.model.extras import crossed_codes
@@ -19,7 +18,8 @@ from genboot.model.formula import FormulaSource
 from genboot.model.formula.encoding import as_factor, taken
 from genboot.model.model import Model
 from genboot.model.source import Table, refuse_non_finite
-from genboot.model.statistic.estimator import Estimator, Evaluate, Part, SideBySide
+from genboot.model.statistic.estimator import Estimator, Part, SideBySide
+from genboot.model.statistic.product_limit import ProductLimit
 from genboot.model.statistic.source import require_design_only
 
 
@@ -84,6 +84,8 @@ class CurveSource(FormulaSource):
             self.form == "cbind"
             or self.group
             or self.parsed.offsets
+            or self.parsed.absorbed
+            or self.parsed.endogenous
             or len(self.parsed.responses) < 2
         ):
             raise GenbootError(
@@ -170,54 +172,3 @@ class CurveSource(FormulaSource):
 
 def _level(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
-
-
-class ProductLimit(Estimator):
-    """One curve at some times and, given a horizon, the area under it."""
-
-    def __init__(self, response: Array, weights: Array, times: Array, horizon: float | None):
-        self.sets, self.weights, self.horizon = RiskSets.of(response), weights, horizon
-        self.places, self.widths = self.sets.passed(times), None
-        # Before the first event, no resample's curve has fallen.
-        low, high = (self.places == 0) * 1.0, np.ones(len(times))
-        if horizon:
-            self.widths = np.diff(np.r_[0, self.sets.times.clip(0, horizon), horizon])
-            low, high = np.append(low, self.widths[0]), np.append(high, horizon)
-        self.bounds = low, high
-        self.cost = 3e-7 + 1.2e-8 * len(weights) + 3e-9 * len(self.sets.tree.nodes)
-
-    def on(self, labels: Array, count: int) -> Evaluate:
-        return partial(self._evaluate, labels)
-
-    def _evaluate(self, labels: Array, weights: Array) -> Array:
-        blocks = np.array_split(weights, min(len(weights), 1 + len(weights) * len(labels) // 2**17))
-        parts = []
-        for block in blocks:
-            own = block.take(labels, 1) * self.weights
-            steps = self._steps(self.sets.hazards(own, own))
-            steps[~own.any(axis=1)] = np.nan
-            areas = [] if self.widths is None else [(steps @ self.widths).clip(max=self.horizon)]
-            parts.append(np.column_stack([steps[:, self.places], *areas]))
-        return np.vstack(parts)
-
-    def _steps(self, hazards: Array) -> Array:
-        """(B, K + 1) the curve before the first event time, and after each."""
-        steps = np.ones((len(hazards), hazards.shape[1] + 1))
-        # Where all who are at risk fail, rounding must not leave a remnant.
-        np.cumprod(np.where(hazards > 1 - 1e-12, 0, 1 - hazards), axis=1, out=steps[:, 1:])
-        return steps
-
-    def influence(self) -> Array:
-        """The derivative of `Σ log(1 − d/Y)` in each row's weight (Reid 1981)."""
-        sets, own = self.sets, self.weights[None].copy()
-        hazard = sets.hazards(own, own)[0]
-        steps, left = self._steps(hazard[None])[0], sets.at_risk(own[0]) * (1 - hazard)
-        # How much of each term is multiplied by each time's factor 1 − d/Y.
-        after = (np.arange(len(hazard))[:, None] < self.places) * steps[self.places]
-        if self.widths is not None:
-            after = np.column_stack([after, (steps * self.widths)[::-1].cumsum()[::-1][1:]])
-        slopes = np.divide(after, left[:, None], np.zeros(after.shape), where=left[:, None] > 0)
-        exposure = np.pad((slopes * hazard[:, None]).cumsum(axis=0), [(1, 0), (0, 0)])
-        values = exposure[sets.end] - exposure[sets.first]
-        values[sets.event] -= slopes[sets.end[sets.event] - 1]
-        return values * self.weights[:, None]

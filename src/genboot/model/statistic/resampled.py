@@ -91,7 +91,7 @@ class Resampled(Estimator):
         if whole_counts(weights, self.weights, counts):
             return counts
         if units.stratified:
-            by_unit = weights.take(self._first_rows, 1).astype(float)
+            by_unit = weights.take(self.units.first_rows, 1).astype(float)
             if refill_strata(by_unit, units.copies, units.bounds) and whole_counts(
                 units.expand(by_unit), self.weights, counts
             ):
@@ -209,11 +209,6 @@ class Resampled(Estimator):
         return int(np.ptp(self._labels)) + 1
 
     @cached_property
-    def _first_rows(self) -> Array:
-        """(U,) a row of each unit."""
-        return np.unique(self.units.labels, return_index=True)[1]
-
-    @cached_property
     @np.errstate(all="ignore")
     def _jackknife(self) -> Array:
         """The values without each unit or, on large data, without each random pool of units.
@@ -243,7 +238,7 @@ class Resampled(Estimator):
         factors = units.copies * ((units.sizes - 1) / units.sizes)[units.stratum]
         require_room("The influence values", len(self.weights), len(centre), "Return fewer values.")
         influence = np.zeros((len(self.weights), len(centre)))
-        influence[self._first_rows[chosen]] = changes * factors[chosen, None]
+        influence[self.units.first_rows[chosen]] = changes * factors[chosen, None]
         return influence
 
     def decided(self, units: Units) -> Array:

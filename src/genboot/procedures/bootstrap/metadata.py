@@ -92,7 +92,7 @@ class Metadata:
             scheme.drops_units,
             int((status == Status.UNCONVERGED).any(axis=1).sum()),
             axis=None if quantity.steps else model.table.axis,
-            null=0.0 if model.family.has_loss and not quantity.steps else None,
+            null=0.0 if model.family.has_null and not quantity.steps else None,
             warnings=design_notes.warnings(replicates, quantity),
             notes=design_notes.notes(model, bool(sample.inner or sample.widening)),
         )

@@ -19,6 +19,8 @@ def one_step_predictions(exact: ExactSolver, folds: Folds) -> Array | None:
     model, family, design = exact.model, exact.model.family.linear, exact.design
     if not (family and design and hasattr(exact, "full_fit")) or model.penalty is not None:
         return None
+    if model.instruments is not None or model.absorbed:  # a row also moves the projection
+        return None
     if (np.diff(folds.bounds) != 1).any() or (not family.quadratic and len(folds) < _FEWEST_ROWS):
         return None
     if (fit := exact.fit(Point(0.0, exact.eta))).directions is not None:

@@ -81,8 +81,15 @@ class FreedmanLane(Permuted):
             column /= np.linalg.norm(column)
             residuals = (response * self.root - fitted + column * (column @ fitted)) / self.root
             self.terms.append(
-                (column @ self.basis, column * inflation, residuals.reshape(len(self.starts), -1))
+                (
+                    column @ self.basis,
+                    column * inflation * self.root,
+                    residuals.reshape(len(self.starts), -1),
+                )
             )
+        # With the weights folded in here, a permutation takes one pass fewer.
+        self.to_fits, self.from_fits = self.basis.T * self.root, self.basis.T / self.root
+        self.to_fits, self.from_fits = map(np.ascontiguousarray, (self.to_fits, self.from_fits))
         self.values = np.column_stack([design, effects, self.root]).reshape(len(self.starts), -1)
         self.tested_values = [design[:, j].reshape(len(self.starts), -1) for j in tested]
 
@@ -90,10 +97,9 @@ class FreedmanLane(Permuted):
         statistics = []
         for along, inflated, residuals in self.terms:
             response = residuals.take(moved, axis=0, mode="clip").reshape(len(moved), -1)
-            response *= self.root
-            fits = response @ self.basis
+            fits = response @ self.to_fits.T
             changes = fits @ along
-            response -= fits @ self.basis.T
+            response -= fits @ self.from_fits
             response *= inflated
             statistics.append(self.studentised(changes, response, self.basis.shape[1]))
         return np.column_stack(statistics)

@@ -28,7 +28,7 @@ def recalibrated_rows(
     constant = x.max(axis=1) == x.min(axis=1)
     centre = x.mean(axis=1)
     x -= centre[:, None]
-    floor = np.broadcast_to(weights @ family.least_loss(y), len(x))
+    floor = np.broadcast_to(weights @ predictor.least_losses, len(x))
 
     def evaluate(change: Array, active: Array) -> Derivatives:
         chosen = np.s_[:] if len(active) == len(x) else active
@@ -36,6 +36,7 @@ def recalibrated_rows(
         if len(active) == len(x) and not change.any():
             losses, slopes, curvatures = at_fit
         else:
+            change = change.astype(x.dtype)
             moved = own * change[:, 1:]
             moved += change[:, :1]
             moved += linear[chosen]
@@ -45,7 +46,8 @@ def recalibrated_rows(
         across, along = np.vecdot(curvatures, weighted), np.vecdot(curvatures * own, weighted)
         gradient[constant[active], 1], across[constant[active]], along[constant[active]] = 0, 0, 1
         hessian = np.column_stack([np.vecdot(curvatures, w), across, across, along])
-        return np.vecdot(losses, w) - floor[active], gradient, hessian.reshape(-1, 2, 2)
+        values = np.vecdot(losses, w) - floor[active]
+        return values, gradient.astype(float), hessian.reshape(-1, 2, 2).astype(float)
 
     change, least = _minimum(evaluate, np.zeros((len(x), 2)), precision)
     change[constant] = np.nan
@@ -82,7 +84,8 @@ def _minimum(
         for _ in range(_MOST_STEPS):
             value, gradient, hessian = evaluate(point[active] + step[active], active)
             proposed, definite = solve_shifted(hessian, 0.0, -gradient)
-            better = definite & (value <= least[active])
+            rounding = 64 * np.finfo(value.dtype).eps * np.abs(value)
+            better = definite & (value - rounding <= least[active])
             step[active[~better]] /= 2
             moved = active[better]
             point[moved] += step[moved]

@@ -28,7 +28,7 @@ from genboot.solvers import Fit, Solutions, Status, exact_solver, split
 from genboot.weights import Grid, Plan, Point, Units, as_seed
 
 _REFUSAL = "Validation", "Use gb.cross_validate for the held-out loss."
-_PREDICTIONS = 2**15  # scored at a time, to stay in cache
+_PREDICTIONS = 2**16  # scored at a time, to stay in cache
 _ROW_COST = 6e-8  # nominal seconds to score one row under one fit
 
 
@@ -101,7 +101,9 @@ def validate(
     if chosen is not None:
         lambda_draws[chosen < 0] = np.nan
     facts = {"Resamples": f"{count:,}"} | facts
-    return _result(runner, scorer, fit, scored, status, facts, point.lam, lambda_draws)
+    return _result(
+        runner, scorer, fit, scored, status, facts, point.lam, lambda_draws, fixed is None
+    )
 
 
 def _chosen_positions(tuning: Validation, rule: str) -> Array:
@@ -169,6 +171,7 @@ def _result(
     facts: dict[str, str],
     lam: float,
     lambda_draws: Array,
+    tuned: bool,
 ) -> ValidationResult:
     model, apparent, chance = runner.exact.model, scorer.apparent(fit), scorer.no_information(fit)
     names, draws = list(scored.scores), np.stack(list(scored.scores.values()), axis=2)
@@ -186,7 +189,7 @@ def _result(
         observed = predicted + apparent.gaps[OWN, 0]
         corrected = observed - finite_moments(scored.gaps[OWN] - scored.gaps[ORIGINAL])[0]
         curve = np.column_stack([predicted, np.clip(np.c_[observed, corrected], y.min(), y.max())])
-    if "lambda_" in facts.get("λ", "") and model.lam is not None:
+    if tuned and model.lam is not None:
         cautions.append(
             f"The model's own lam is not used. To hold λ there, pass lambdas={model.lam:g}."
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from genboot.weights import Point
 
 OWN, ORIGINAL, LEFT_OUT = range(3)
 _LAST_STEP = 0.1  # in standard errors, which leaves an error of about 0.001
+_MOST_LOG_ODDS = 12
+_FEWEST_ROWS = 500  # with fewer, float32 would save little
 _MOST_PREDICTIONS = 256  # that are paired with every response, for the no-information error
 
 
@@ -76,19 +79,32 @@ class Scorer:
     def apparent(self, fit: Fit) -> Scored:
         """The full fit's scores."""
         ones = np.ones((1, len(self.predictor.weights)))
-        return self(fit.solution, ones, ones, last_step=1e-5)
+        return self._scored(fit.solution, self.linear(fit.solution), ones, ones, 1e-5)
 
     def linear(self, fits: Solutions) -> Array:
         """(B, n) finite linear predictors, or NaN for a row that counts and is not determined."""
         linear = self.predictor.linear(fits)
         return _bounded(linear, self.ends, self.predictor.weights) if fits.status.any() else linear
 
-    def __call__(
-        self, fits: Solutions, drawn: Array, left_out: Array, last_step: float = _LAST_STEP
-    ) -> Scored:
+    def __call__(self, fits: Solutions, drawn: Array, left_out: Array) -> Scored:
         """Score B fits, given their resampling weights and each row's share left out, (B, n)."""
-        own, linear = self.predictor.weights, self.linear(fits)
-        weights = np.empty((3, *linear.shape))
+        linear = self.linear(fits)
+        # Moderate log odds and their chances keep enough digits in float32, which is far quicker.
+        if self._single and max(linear.max(), -linear.min()) < _MOST_LOG_ODDS:
+            return self._single._scored(
+                fits, linear.astype(np.float32), drawn, left_out, _LAST_STEP
+            )
+        return self._scored(fits, linear, drawn, left_out, _LAST_STEP)
+
+    @cached_property
+    def _single(self) -> Scorer | None:
+        suited = self.predictor.family.binary and len(self.predictor.weights) >= _FEWEST_ROWS
+        return replace(self, predictor=self.predictor.in_single_precision()) if suited else None
+
+    def _scored(
+        self, fits: Solutions, linear: Array, drawn: Array, left_out: Array, last_step: float
+    ) -> Scored:
+        own, weights = self.predictor.weights, np.empty((3, *linear.shape), linear.dtype)
         np.multiply(drawn, own, out=weights[OWN])
         np.multiply(left_out, own, out=weights[LEFT_OUT])
         weights[ORIGINAL] = own
@@ -136,7 +152,7 @@ class Scorer:
         errors["mae"] = np.abs(residuals)
         if not family.quadratic:
             losses = family.loss(linear, y, self.predictor.eta)
-            errors["deviance"] = 2 * (losses - family.least_loss(y))
+            errors["deviance"] = 2 * (losses - self.predictor.least_losses)
         return errors
 
     def _of_rows(

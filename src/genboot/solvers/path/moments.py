@@ -16,6 +16,17 @@ _CONSTANT = 1e-13  # a variance this small beside the mean square is rounding er
 _DEPENDENT = 1e-10  # the share of a column that the active ones must leave unexplained
 
 
+def equivalent_rows(products: Array, shift: Array) -> Array:
+    """Like `data` with no shift: a few rows whose means and covariances the products imply."""
+    products = products / products[0, 0]
+    covariance = products - np.outer(products[0], products[0])
+    varies = np.diag(covariance) > _CONSTANT * np.diag(products)
+    spread = np.sqrt(np.where(varies, np.diag(covariance), 1))
+    values, vectors = np.linalg.eigh(covariance * np.outer(varies / spread, varies / spread))
+    root = (varies * spread)[:, None] * vectors * np.sqrt(len(values) * values.clip(0))
+    return (shift + products[0])[:, None] + np.hstack([root, -root])
+
+
 @entry_point
 def moment_paths(
     data: Array,

@@ -8,12 +8,13 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.design import Design
+from genboot.design.products import Gram
 from genboot.lanes import WIDTH
 from genboot.penalties import ElasticNet
 from genboot.solvers.interface import Solutions, Status
 from genboot.solvers.parallel import split
 from genboot.solvers.path.failures import lost_directions
-from genboot.solvers.path.moments import moment_paths
+from genboot.solvers.path.moments import equivalent_rows, moment_paths
 from genboot.solvers.path.newton import BINOMIAL, GAUSSIAN, POISSON
 from genboot.solvers.path.rows import row_paths
 from genboot.weights import Grid
@@ -134,6 +135,10 @@ class PathSolver:
         return data, shift
 
     @cached_property
+    def _gram(self) -> Gram:
+        return Gram(np.ascontiguousarray(self._shifted[0].T))
+
+    @cached_property
     def _all_undetermined(self) -> Array:
         """The directions of a replicate with no rows, which has no estimate of any term."""
         n, p = self._design.shape
@@ -198,9 +203,19 @@ class PathSolver:
         """Each replicate's path, and whether each of its fits converged."""
         shape = len(weights), len(grid), len(self._factors)
         outputs = np.empty(shape), np.empty(shape[:2], bool)
-        data = self._columns, self._response, self._offset, weights, _KERNELS[self._family.name]
         limit = shape[2] + 1 if most is None else int(most)
-        row_paths(*data, *self._settings, grid, _TOLERANCE, limit, *outputs)
+        settings = _KERNELS[self._family.name], *self._settings, grid, _TOLERANCE, limit
+        if not (self._family.quadratic and weights.shape[1] > 1000 * shape[2]):
+            row_paths(self._columns, self._response, self._offset, weights, *settings, *outputs)
+            return outputs
+        for b, products in enumerate(
+            self._gram(weights)
+        ):  # least squares needs no more of the rows
+            few = equivalent_rows(products, self._shifted[1])
+            columns, ones = few[1 - self._intercept : -1], np.ones((1, few.shape[1]))
+            row_paths(
+                columns, few[-1], 0 * few[0], ones, *settings, *(o[b : b + 1] for o in outputs)
+            )
         return outputs
 
     def _diagnose(

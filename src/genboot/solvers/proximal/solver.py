@@ -10,7 +10,7 @@ from genboot.errors import GenbootError
 from genboot.limits import MAX_UNPENALISED_TERMS
 from genboot.model.model import Model
 from genboot.solvers.exact import OUTER_TOLERANCE, ExactSolver, Fit, generic_vectors
-from genboot.solvers.interface import Solutions, Solver
+from genboot.solvers.interface import Solutions, Solver, Status
 from genboot.solvers.matrices import exceeds
 from genboot.solvers.proximal.norms import NormSteps
 from genboot.solvers.proximal.step import ProxSteps
@@ -95,7 +95,7 @@ class ProximalSolver(ExactSolver):
 
     def _solver(self, sampler: Sampler | None, grid: Grid, tolerance: float) -> Solver:
         # Newton's last step leaves an error of about its own squared length.
-        return _Path(self, max(_GOAL, min(tolerance, OUTER_TOLERANCE) ** 2))
+        return _Path(self, max(_GOAL, min(tolerance, OUTER_TOLERANCE) / 10))
 
     @cached_property
     def _steps(self) -> NormSteps | ProxSteps:
@@ -152,13 +152,30 @@ class _Path:
         exact, model, loss = self.exact, self.exact.model, self.exact.loss
         loaded = exact.loaded(weights)
 
+        path: list[tuple[Point, Solutions]] = []
+
         def solve_at(point: Point, last: Solutions | None) -> Solutions:
             # A user's loss may have several minima, and the one meant is that near the full fit.
-            near = last if last and model.table.design is not None else exact.full_fit(point)
-            starts = np.broadcast_to(near.coefficients[:, 0], (len(weights), len(loss.centre)))
-            return exact.at(point).minimise(loaded, starts, model.family.can_diverge, self.goal)
+            if last is None or model.table.design is None:
+                starts = exact.full_fit(point).coefficients[:, 0].repeat(len(weights), axis=0)
+            else:
+                starts = _extrapolated(path[-2:], point)
+            solved = exact.at(point).minimise(loaded, starts, model.family.can_diverge, self.goal)
+            path.append((point, solved))
+            return solved
 
         return walked(solve_at, grid, model.factors, most).mapped(loss.centre, loss.basis)
+
+
+def _extrapolated(path: list[tuple[Point, Solutions]], point: Point) -> Array:
+    """(B, p) the last fits, moved on along the line from those before, and stopped at 0."""
+    (first, before), (second, last) = path[0], path[-1]
+    starts, gap = last.coefficients[:, 0], first.lam - second.lam
+    if not (first.eta == point.eta and 0 < second.lam - point.lam < 2 * gap):
+        return starts
+    moved = starts + (starts - before.coefficients[:, 0]) * ((second.lam - point.lam) / gap)
+    solved = (before.status == Status.SOLVED) & (last.status == Status.SOLVED)
+    return np.where(solved, moved * (moved * starts > 0), starts)
 
 
 @dataclass(frozen=True)

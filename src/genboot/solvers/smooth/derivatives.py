@@ -161,7 +161,7 @@ def _hessians_on_rows(
     delta: Array,
     weights: Array,
 ) -> Array:
-    """A objective rescales weights to its own total, which is undone for one of a few rows."""
+    """An objective rescales weights to its own total, which is undone for one of a few rows."""
     weights = weights[:, rows]
     return (
         _hessians_along(objective, directions, delta, weights) * (weights @ shares)[:, None, None]

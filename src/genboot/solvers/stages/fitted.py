@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from genboot.arrays import Array
 from genboot.blas import one_blas_thread
 from genboot.errors import GenbootError
+from genboot.families import Binomial
 from genboot.limits import require_choice
 from genboot.model.extras import read_extra
 from genboot.model.model import Model
@@ -109,14 +111,31 @@ class _PropensityWeights:
         return self.model.family.mean(linear if offset is None else linear + offset)
 
     def __call__(self, theta: Array) -> Array:
-        chance, treated = self.propensities(theta), self.model.response
-        received = chance * (2 * treated - 1)
-        received += 1 - treated
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
+            odds = self._odds_against(theta)
+            if self.estimand == "att":
+                return self.own * np.where(self.model.response > 0, 1, odds)
             if self.estimand == "overlap":
-                return self.own * (1 - received)
-            weights = np.divide(self.own, received, out=received)
-        return weights if self.estimand == "ate" else weights * chance
+                return self.own / (1 + 1 / odds)
+            odds += 1
+            return np.multiply(odds, self.own, out=odds)
+
+    def _odds_against(self, theta: Array) -> Array:
+        """Against the treatment that each row received."""
+        if type(self.model.family).mean is not Binomial.mean:
+            chance = self.propensities(theta)
+            return np.where(self.model.response > 0, (1 - chance) / chance, chance / (1 - chance))
+        log_odds = np.asarray(theta) @ self._signed[:-1]
+        if self.model.offset is not None:
+            log_odds += self._signed[-1]
+        return np.exp(log_odds, out=log_odds)
+
+    @cached_property
+    def _signed(self) -> Array:
+        """The design's columns and then the offset, with the signs of the treated rows changed."""
+        model = self.model
+        offset = np.zeros(len(model.rows)) if model.offset is None else model.offset
+        return np.vstack([model.design().T, offset]) * (1 - 2 * model.response)
 
 
 def inverse_probability(model: Model, estimand: str = "ate") -> Fitted:

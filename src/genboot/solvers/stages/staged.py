@@ -129,14 +129,15 @@ class _First:
     at_estimate: Array
     scale: Array
 
+    @cached_property
+    def _in_order(self) -> bool:
+        return np.array_equal(self.places, np.arange(len(self.places)))
+
     def values(self, fits: Solutions) -> Array:
         def function(theta: Array, _: Any) -> Array:
             values = self.fitted.values(theta)
-            return (
-                values
-                if np.array_equal(self.places, np.arange(values.shape[1]))
-                else values[:, self.places]
-            )
+            in_order = self._in_order and values.shape[1] == len(self.places)
+            return values if in_order else values[:, self.places]
 
         return reported(function, fits, self.scale)
 

@@ -40,14 +40,21 @@ class Moments:
         self._n_levels = sum(int(codes.max()) + 1 for codes in self._crossed)
         n, width = len(own), self._n_levels + len(self.columns)
         entries = units.count * width * (width + 1) // 2
-        by_table = 2e-6 + 1.5e-9 * n + 4e-11 * entries + 6e-11 * width**3
+        by_table = (
+            2e-6
+            + (1.5e-9 if units.of_row is not None else 5e-10) * n
+            + 4e-11 * entries
+            + 6e-11 * width**3
+        )
         by_rows = self.effects.cost(len(self.columns))
         self._tabled = by_table < by_rows and max(entries, n * width) <= _MOST_ENTRIES
         self.cost = by_table if self._tabled else by_rows
 
     def __call__(self, weights: Array) -> Array:
         if self._tabled:
-            by_unit = weights if self.units.of_row is None else weights.take(self._unit_rows, 1)
+            by_unit = (
+                weights if self.units.of_row is None else weights.take(self.units.first_rows, 1)
+            )
             if by_unit is weights or _same_in_units(weights, by_unit, self.units.of_row):
                 return self._from_table(by_unit)
         blocks = np.array_split(weights, min(len(weights), 1 + weights.size // 2**18))
@@ -70,10 +77,6 @@ class Moments:
         matrices[:, *np.triu_indices(width)] = sums / means[:, None]
         eliminate_each(matrices, np.full(count, REDUNDANT))
         return matrices[:, count:, count:]
-
-    @cached_property
-    def _unit_rows(self) -> Array:
-        return _some_rows(self.units.labels)
 
     @cached_property
     def _table(self) -> Array:

@@ -171,3 +171,12 @@ def test_a_lasso_in_the_first_stage_gives_percentile_limits():
     model = gb.Model("income ~ vote", data, case_weights=gb.inverse_probability(first))
     boot = gb.bootstrap(model, 99, rng=0)
     np.testing.assert_allclose(boot.conf_int().T, np.quantile(boot.draws, [0.025, 0.975], axis=0))
+
+
+def test_a_null_just_past_the_last_draw_gets_a_p_value_like_one_just_inside():
+    model = gb.Model("foodexp ~ income", gb.datasets.load("engel"), gb.Quantile(0.9))
+    boot = gb.bootstrap(model, 2000, rng=1)
+    lowest, spread = boot.draws.min(axis=0), boot.standard_error.to_numpy()
+    inside, past, far = (boot.p_values(lowest - k * spread).iloc[0] for k in (-0.01, 0.01, 99))
+    assert 0.5 * inside < past <= inside
+    assert far == pytest.approx(1 / 2001)

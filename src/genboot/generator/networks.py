@@ -115,12 +115,17 @@ class NetworkSolver:
             weights = weights[:, self.first_rows]
         weights = weights.astype(np.float32, copy=False)
         fits = np.empty((1 + first_order, len(weights), len(self.frames), len(self.frames[0][0])))
+        size = device_batch(min(256, block_size(weights.shape[1])), weights.shape[1])
+        if len(weights) > 4096:  # most of a small block's time is Python's
+            size = max(size, block_size(weights.shape[1]))
+        elif len(weights) <= 16 <= len(self.frames):  # folds along a path would be mostly padding
+            size = 16
         for k, (centre, basis) in enumerate(self.frames):
             delta, linear = in_blocks(
                 lambda block, k=k: forward(
                     self.network.tree, self.task.tree, block, self.positions[k]
                 ),
-                device_batch(min(256, block_size(weights.shape[1])), weights.shape[1]),
+                size,
                 weights,
             )
             for array, own in zip(fits, (delta, linear), strict=False):

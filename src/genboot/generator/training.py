@@ -21,7 +21,7 @@ from genboot.generator.problem import Task, TrainingProblem
 from genboot.report.progress import progress_bar
 from genboot.solvers import split
 from genboot.weights import Stream, random_stream
-from genboot.xla import Resident, cast, compiled, in_background, settings, widened
+from genboot.xla import Resident, cast, compiled, in_background, in_blocks, settings, widened
 
 _POSITIONS_A_STEP = 4
 _ROUND_WEIGHTS = 2**23
@@ -119,6 +119,9 @@ class _Optimiser:
     ) -> None:
         self.problem, self.task, self.step, self.anchored = problem, task, step, anchored
         self.together = 10 if 10 * problem.batch * problem.n_inputs <= _ROUND_WEIGHTS else 1
+        self.round_size = int(
+            np.clip(_ROUND_WEIGHTS // (10 * problem.n_inputs), 32, 4 * problem.batch)
+        )
         self.monitor = [part[0] for part in self._inputs(0, 1)[:2]]
         self.kept: list[tuple[Array, Array]] = []
 
@@ -146,9 +149,18 @@ class _Optimiser:
         weights, positions = self.monitor
         if self.problem.reads_data:
             return float(_gain(self.network, self.task.tree, weights, positions))
-        delta = forward(self.network, self.task.tree, weights[0], positions[0])[0]
-        here, origin = (self.problem.loss_gradients(at, weights[0])[0] for at in (delta, 0 * delta))
+        delta = self._outputs(weights[0])
+        here, origin = (self._loss_gradients(at, weights[0])[0] for at in (delta, 0 * delta))
         return float(np.nanmean(np.append(here - origin, 0)))
+
+    def _outputs(self, weights: Array) -> Array:
+        """The network's δ. Blocks of one size here and below save compiling for a second."""
+        fixed, origin = (self.network, self.task.tree), np.zeros(2, np.float32)
+        return in_blocks(lambda block: forward(*fixed, block, origin), self.round_size, weights)[0]
+
+    def _loss_gradients(self, delta: Array, weights: Array) -> tuple[Array, Array]:
+        size = min(self.problem.batch, self.round_size)
+        return in_blocks(self.problem.loss_gradients, size, delta, weights)
 
     def _linearised(self, first: int, steps: int) -> tuple[Array, Array, Array]:
         """Batches for a task that does not read the data, with the targets `δ − ∇loss(δ)`.
@@ -157,13 +169,13 @@ class _Optimiser:
         curvature. So one costly gradient, at the network's own output, can serve several steps.
         """
         problem, origin = self.problem, np.zeros((steps, 1, 2), np.float32)
-        size = int(np.clip(_ROUND_WEIGHTS // (steps * problem.n_inputs), 32, 4 * problem.batch))
+        size = self.round_size
         rng = random_stream(problem.plan.sampler.seed, Stream.NETWORK, first)
         weights = problem.plan.training_weights(range(first * size, (first + 1) * size), rng)
         weights = weights.astype(np.float32, copy=False)
-        delta = forward(self.network, self.task.tree, weights, origin[0, 0])[0]
+        delta = self._outputs(weights)
         with np.errstate(all="ignore"):  # clipping keeps a wild output from swamping the rest
-            slopes = problem.loss_gradients(delta, weights)[1]
+            slopes = self._loss_gradients(delta, weights)[1]
             slopes = slopes / np.maximum(
                 np.linalg.norm(slopes, axis=1, keepdims=True) / len(delta.T) ** 0.5, 1
             )

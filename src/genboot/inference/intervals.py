@@ -25,9 +25,14 @@ class Interval:
     has_tails = False  # whether it has limits at levels more extreme than the draws resolve
     among_draws = False  # whether its limits are quantiles of the draws, so any scale will do
 
-    def __init__(self, sample: Sample, mean: Callable[[Array], Array] | None = None) -> None:
-        """`mean` is the inverse link, for limits that are formed on the link's scale."""
-        self.sample, self.mean = sample, mean
+    def __init__(
+        self, sample: Sample, mean: Callable[[Array], Array] | None = None, extended: bool = False
+    ) -> None:
+        """`mean` is the inverse link, for limits that are formed on the link's scale.
+
+        If `extended`, a widened level that lies past the last draw moves its limit past it too.
+        """
+        self.sample, self.mean, self.extended = sample, mean, extended
 
     def limit(self, level: Array) -> Array:
         """The upper confidence limit at `level`, which is the lower one at `1 − level`."""
@@ -155,7 +160,14 @@ class Widened(BCa):
         z = np.where(level == 0.5, 1e-6, ndtri(level))
         wider = widening.widened(z)
         if widening.by_tails:
-            return _finite(sample, self._level(ndtr(wider.clip(-8, 8)), *constants), level)
+            corrected = self._level(ndtr(wider.clip(-8, 8)), *constants)
+            found = _finite(sample, corrected, level)
+            if not self.extended:
+                return found
+            last = -ndtri(1 / (sample.quantile.counts + 1))
+            stretch = np.abs(ndtri(corrected)).clip(max=8) / last * np.fmax(np.abs(wider) / 8, 1)
+            past = (stretch > 1) & ((found - sample.estimate) * z > 0)
+            return np.where(past, sample.estimate + (found - sample.estimate) * stretch, found)
         gap = _finite(sample, self._level(level, *constants), level) - sample.estimate
         return sample.estimate + gap * np.where(gap * z > 0, wider / z, 1)
 
@@ -239,7 +251,7 @@ class GuardedCalibrated(Calibrated):
 
     @cached_property
     def _widened(self) -> Widened:
-        return Widened(self.sample)
+        return Widened(self.sample, extended=self.extended)
 
     @property
     def _least(self) -> float:

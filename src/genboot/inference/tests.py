@@ -28,6 +28,8 @@ def p_values(interval: Interval, null: Array, alternative: str) -> Array:
     B draws cannot support a p-value under `1 / (B + 1)`, so only the normal kind gives one.
     """
     sample = interval.sample
+    # A limit that stopped at the last draw would exclude a null just past it at every level.
+    interval = type(interval)(sample, interval.mean, extended=True)
     floor = 1 / (sample.quantile.counts + 1)
     low = np.log(np.full(floor.shape, 1e-15) if interval.has_tails else floor)
     high = np.zeros(len(low))

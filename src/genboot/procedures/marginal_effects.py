@@ -14,7 +14,7 @@ from genboot.model.model import Model
 from genboot.procedures.prediction import linear_predictors, split_terms
 from genboot.solvers import Fit
 
-_ENTRIES = 2**15  # in a temporary, so that it stays in cache
+_ENTRIES = 2**17  # in a temporary. With fewer, threads mostly wait for Python.
 _FAR = 1e3
 
 

@@ -28,7 +28,7 @@ from genboot.solvers import Fit, Solutions, Status, exact_solver, split
 from genboot.weights import Grid, Plan, Point, Units, as_seed
 
 _REFUSAL = "Validation", "Use gb.cross_validate for the held-out loss."
-_PREDICTIONS = 2**16  # scored at a time, to stay in cache
+_PREDICTIONS = 2**17  # scored at a time. With fewer, threads mostly wait for Python.
 _ROW_COST = 6e-8  # nominal seconds to score one row under one fit
 
 

@@ -5,6 +5,7 @@ typical value that keeps the products from cancelling when they are centred.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,11 @@ _CONSTANT = 1e-13  # a variance this small beside the mean square is rounding er
 _DEPENDENT = 1e-10  # the share of a column that the active ones must leave unexplained
 
 
-def equivalent_rows(products: Array, shift: Array) -> Array:
-    """Like `data` with no shift: a few rows whose means and covariances the products imply."""
-    products = products / products[0, 0]
+def equivalent_rows(data: Array, shift: Array, weights: Array) -> Array:
+    """Like `data` with no shift: a few rows that have the weighted means and covariances."""
+    parts = (np.s_[..., first : first + 2048] for first in range(0, len(weights), 2048))
+    products: Any = sum((data[part] * weights[part]) @ data[part].T for part in parts)
+    products /= products[0, 0]
     covariance = products - np.outer(products[0], products[0])
     varies = np.diag(covariance) > _CONSTANT * np.diag(products)
     spread = np.sqrt(np.where(varies, np.diag(covariance), 1))

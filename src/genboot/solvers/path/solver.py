@@ -8,7 +8,6 @@ import numpy as np
 
 from genboot.arrays import Array
 from genboot.design.design import Design
-from genboot.design.products import Gram
 from genboot.lanes import WIDTH
 from genboot.penalties import ElasticNet
 from genboot.solvers.interface import Solutions, Status
@@ -135,10 +134,6 @@ class PathSolver:
         return data, shift
 
     @cached_property
-    def _gram(self) -> Gram:
-        return Gram(np.ascontiguousarray(self._shifted[0].T))
-
-    @cached_property
     def _all_undetermined(self) -> Array:
         """The directions of a replicate with no rows, which has no estimate of any term."""
         n, p = self._design.shape
@@ -208,10 +203,8 @@ class PathSolver:
         if not (self._family.quadratic and weights.shape[1] > 1000 * shape[2]):
             row_paths(self._columns, self._response, self._offset, weights, *settings, *outputs)
             return outputs
-        for b, products in enumerate(
-            self._gram(weights)
-        ):  # least squares needs no more of the rows
-            few = equivalent_rows(products, self._shifted[1])
+        for b, own in enumerate(weights):  # least squares needs only the rows' moments
+            few = equivalent_rows(*self._shifted, own)
             columns, ones = few[1 - self._intercept : -1], np.ones((1, few.shape[1]))
             row_paths(
                 columns, few[-1], 0 * few[0], ones, *settings, *(o[b : b + 1] for o in outputs)

@@ -152,7 +152,11 @@ def _rough_objective(model: Model, point: Point) -> Objective:
         start = family.start(model.column_design, model.response)
         return objective.moved(start, np.linalg.inv(np.linalg.qr(objective.losses.basis, "r")))
     if (predictors := model.predictors) is None:
+        # A costly loss takes seconds to compile, so what is needed later compiles meanwhile.
+        ahead = Derivatives(objective.moved(model.source.init))
+        in_background(ahead.information, np.ones((1, len(model.rows))))
         objective = objective.moved(_descended(objective, model.source.init))
+        in_background(ahead.scores)
         derivatives = Derivatives(objective)
         hessian = derivatives.information(np.ones((1, len(model.rows))))[0]
         sizes = np.sqrt(np.abs(np.diag(hessian)))

@@ -159,7 +159,7 @@ def _from_other_library(data: Any) -> pd.DataFrame:
 
 
 def _checked(column: pd.Series, is_label: bool) -> pd.Series:
-    if len(column) and column.isna().all():
+    if len(column) and pd.isna(column.array).all():
         raise GenbootError(
             f"Column {column.name!r} has no values: it is missing in every row. Leave it out."
         )

@@ -162,6 +162,8 @@ class PenalisedRows:
         """Put each intercept in the middle of its optimal range, as a sample's median is."""
         # A slope ties a simplex's intercept to two rows, so it seldom leaves a range.
         loose, n = ~fits[:, self.penalised].any(axis=1) | self.ridge.any(), len(self.weights)
+        if not loose.any():
+            return
         residuals = self.response[:n] - fits[loose] @ self.design[:n].T
         fits[loose, 0] += interior_point.shift_to_middle(residuals, weights[loose], tau)
 

@@ -287,7 +287,7 @@ def without_gaps(values: Any) -> Any:
 
 
 def _absent(values: pd.Series | pd.DataFrame) -> Array:
-    return np.array(values.isna() if values.ndim == 1 else values.isna().any(axis=1))
+    return np.array(pd.isna(values.array) if values.ndim == 1 else values.isna().any(axis=1))
 
 
 def _is_exact(values: Any) -> bool:

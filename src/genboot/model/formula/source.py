@@ -211,8 +211,8 @@ class FormulaSource(Source):
 
     def _distances(self, spec: Any) -> Array:
         """For each column, the product of the distances from 0 of the columns that make it."""
-        numbers = self.columns.select_dtypes(float)
-        distance = {name: distance_from_origin(c.to_numpy()) for name, c in numbers.items()}
+        numbers = ((name, c) for name, c in self.columns.items() if c.dtype == float)
+        distance = {name: distance_from_origin(c.to_numpy()) for name, c in numbers}
         products = []
         for part in spec.structure:
             variables = (self.parsed.variables.get(f.expr) for f in part.term.factors)

@@ -60,8 +60,8 @@ def bootstrap(
             `MovingBlock`, a survey's `ReplicateWeights`, or your own matrix (replicates, rows).
             "auto" is "mammen" if multinomial replicates would often lose a term, and `n_inner` is
             no count.
-        n_subgroups: Let random groups of rows share a weight. "auto" does so only for the
-            generator on large data, and None never does.
+        n_subgroups: Let random groups of rows share a weight. "auto" does so only on large data,
+            for the generator and most compiled statistics. None never does.
         statistic: Report this function of the coefficients, as `BootstrapResult.apply` would. In a
             large double bootstrap, that saves solving the inner replicates twice.
         lam: The penalty's weight, in place of the model's own.

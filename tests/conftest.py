@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -14,6 +15,13 @@ def compiled_code(tmp_path_factory):
     shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     jax.config.update("jax_compilation_cache_dir", str(shared / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_collections():
+    """The collector would rescan the libraries' millions of objects all through the compiling."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 python benchmarks/sweep.py [--shapes "50 rows" ...] [--only TEXT]
 
 Prints CSV. `first` follows clearing JAX's caches or, for the command, starts from an empty one.
+A job of over 15 seconds is run once, and that counts as its repeat too.
 `error` is the largest error of a standard error against `method="exact"` on the same weights, where
 the default took the generator.
 """
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -26,17 +28,26 @@ from sweep_jobs import fit_estimator, jobs_of
 import genboot as gb
 
 COMMAND_SHAPES = ("anes96", "200,000 rows")
+LONG = 15  # seconds
 COLUMNS = "shape family procedure interface first repeat peer peer_seconds solver error"
+
+
+def timed_twice(call, inputs):
+    """The first and the repeat's seconds, and the last result with its input."""
+    first, result = timed(lambda: call(inputs[0]))
+    if first > LONG:
+        return first, first, result, inputs[0]
+    return first, *timed(lambda: call(inputs[1])), inputs[1]
 
 
 def time_function(call, data_sets):
     jax.clear_caches()
-    (first, _), (repeat, result) = (timed(lambda data=data: call(data)) for data in data_sets)
+    first, repeat, result, data = timed_twice(call, data_sets)
     solver, error = getattr(result, "method", "exact"), ""
     if solver == "generator":
         groups = subgroups_used(result)
         solver += " with subgroups" * bool(groups)
-        exact = call(data_sets[1], method="exact", n_subgroups=groups)
+        exact = call(data, method="exact", n_subgroups=groups)
         error = f"{np.abs(result.standard_error / exact.standard_error - 1).max(axis=None):.5f}"
     return first, repeat, solver, error
 
@@ -48,11 +59,8 @@ def time_command(job, data):
         data.frame(job.formula).to_parquet(file := Path(folder) / "data.parquet")
         command = [sys.executable, "-m", "genboot", name, file, formula, *options]
         settings = {"env": os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}, "check": True}
-        runs = [
-            timed(lambda: subprocess.run(command, capture_output=True, **settings))
-            for _ in range(2)
-        ]
-    (first, _), (repeat, done) = runs
+        run = partial(subprocess.run, capture_output=True, **settings)
+        first, repeat, done, _ = timed_twice(run, [command] * 2)
     return first, repeat, "with subgroups" * (b"Subgroups" in done.stdout), ""
 
 

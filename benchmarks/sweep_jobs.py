@@ -18,8 +18,10 @@ from sweep_peers import (
 
 import genboot as gb
 from genboot.sklearn import PenalisedClassifier, PenalisedRegressor
+from genboot.solvers import exact_solver
 
 TAUS = np.arange(1, 10) / 10
+MOST_COST = 2  # nominal seconds
 FEW_SHAPES = ("anes96", "2,000 clusters", "200,000 rows")
 
 
@@ -35,7 +37,9 @@ class Job(NamedTuple):
 def jobs_of(shape, data):
     family, draws = data.family, SIZES[shape][2]
     if family in MAIN_FAMILIES or shape in FEW_SHAPES:
-        yield from refit_jobs(data, draws)
+        # The costliest fits get fewer draws, which only lowers their ratios.
+        affordable = int(MOST_COST / exact_solver(data.model()).fit_cost(1))
+        yield from refit_jobs(data, min(draws, max(200, affordable)))
     if family in ("gaussian", "binomial", "poisson"):
         yield from path_jobs(data, draws)
     if family == "multinomial" and shape == "anes96":

@@ -38,7 +38,7 @@ def test_errors_and_covariance_match_the_sandwich():
 def test_failures_are_counted_for_the_terms_they_touch():
     model = gb.Model("event ~ x + group", with_rare_level(), "binomial")
     with pytest.warns(gb.GenbootWarning, match=r"group\[T.c\].*mammen") as caught:
-        result = gb.bootstrap(model, 1000, weights="multinomial", rng=0)
+        result = gb.bootstrap(model, 1000, 0, weights="multinomial", rng=0)
     assert [warning.filename for warning in caught] == [__file__]
     weights = result.weights(range(1000))
     event, others = weights[:, 0] > 0, weights[:, 1:3].any(axis=1)

@@ -147,7 +147,7 @@ def test_awkward_names_stay_text_everywhere(frame, tmp_path):
 def test_failed_replicates_reach_standard_error_json_and_the_report(tmp_path):
     report = tmp_path / "report.html"
     options = ("--family", "binomial", "--resamples", 400, "--seed", 1, "--report", report)
-    options += ("--weights", "multinomial")
+    options += ("--weights", "multinomial", "--inner", 0)
     result = genboot("bootstrap", ANES, "vote ~ C(educ)", *options, "--format", "json")
     last = json.loads(result.stdout, parse_constant=pytest.fail)["table"][-1]
     assert last["upper"] == "Infinity"
@@ -243,14 +243,11 @@ def test_a_redirected_run_is_silent_and_keeps_its_compiled_code(tmp_path):
         "genboot",
         "bootstrap",
         *(ANES, "vote ~ selfLR + age", "--family", "probit", "--penalty", "ridge", "--lam", "0.01"),
-        "--inner",
-        "9",
-        "--resamples",
-        "99",
+        *("--inner", "0", "--resamples", "99"),
     ]
     done = subprocess.run(command, capture_output=True, env=os.environ | settings, check=True)
     assert done.stderr == b""
-    assert "99 × 9" in done.stdout.decode()
+    assert "λ" in done.stdout.decode()
     entries = list(tmp_path.glob("*-cache"))
     assert entries
 

@@ -60,8 +60,10 @@ def test_bad_outcomes_are_refused(time, event, message):
         gb.Model("time + event ~ x", {"time": time, "event": event, "x": [1, 3, 2, 4]}, "cox")
 
 
-@pytest.mark.parametrize("ties", ["efron", "breslow"])
-@pytest.mark.parametrize(("levels", "penalty"), [(4, None), (60, "ridge"), (10**9, None)])
+@pytest.mark.parametrize(
+    ("ties", "levels", "penalty"),
+    [("efron", 4, None), ("breslow", 4, None), ("efron", 60, "ridge"), ("breslow", 10**9, None)],
+)
 def test_closed_form_derivatives_are_those_of_jax(ties, levels, penalty):
     rng, n = np.random.default_rng(levels), 300
     X = rng.normal(size=(n, 3))

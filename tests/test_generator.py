@@ -70,7 +70,7 @@ def test_the_plain_architectures_learn(architecture):
 def test_every_family_passes_with_clusters_and_strata(family):
     cluster = np.arange(400) // 2
     model = model_of(family, n=400, cluster=cluster, resample_within=cluster % 4)
-    exact, learned = (gb.bootstrap(model, 200, method=m, rng=0) for m in ("exact", "generator"))
+    exact, learned = (gb.bootstrap(model, 200, 0, method=m, rng=0) for m in ("exact", "generator"))
     assert rms_error(learned.draws, exact.draws) < 0.03
 
 

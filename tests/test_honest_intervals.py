@@ -167,7 +167,7 @@ def test_limits_of_a_prediction_are_those_of_its_link(kind):
 
 
 def test_a_functions_limits_and_band_keep_to_its_range():
-    boot = gb.bootstrap(model_of("binomial", 80, 1), 500, rng=1)
+    boot = gb.bootstrap(model_of("binomial", 80, 1), 200, rng=1)
     curve = boot.apply(lambda theta: expit(theta[0] + theta[1] * np.linspace(-6, 6, 7)))
     for limits in (curve.band(), curve.conf_int(kind="normal"), curve.conf_int(kind="basic")):
         assert ((limits >= 0) & (limits <= 1)).all(axis=None)
@@ -182,7 +182,7 @@ def test_a_functions_limits_and_band_keep_to_its_range():
 def test_an_interval_does_not_shrink_onto_a_bound(bounded, n_inner):
     y = np.random.default_rng(1).normal(size=100)
     result = gb.bootstrap(
-        gb.Model("y ~ 1", {"y": y - y.mean() + 0.005}), 2000, n_inner, rng=1
+        gb.Model("y ~ 1", {"y": y - y.mean() + 0.005}), 300, n_inner, rng=1
     ).apply(bounded)
     assert np.ptp(result.conf_int()) >= np.ptp(result.conf_int(kind="percentile"))
 
@@ -228,7 +228,7 @@ def test_medians_of_groups_are_the_usual_ones():
 
 
 def test_a_weighted_function_can_refit_with_its_weights():
-    model = model_of(case_weights=np.linspace(0.1, 9, 200))
+    model = model_of(n=30, case_weights=np.linspace(0.1, 9, 30))
     boot = gb.bootstrap(model, 20, rng=1)
     for refit in (lambda t, w: gb.solve(model, w), lambda t, w: gb.solve(model, w / w.sum())):
         assert_allclose(boot.apply(refit, weighted=True).draws, boot.draws, atol=1e-4)

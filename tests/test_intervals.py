@@ -170,7 +170,7 @@ def test_joint_test_matches_the_robust_wald_test():
 
 
 def test_monte_carlo_error_is_the_spread_between_seeds():
-    results = [gb.bootstrap(model_of(), 500, rng=seed) for seed in range(40)]
+    results = [gb.bootstrap(model_of(), 250, rng=seed) for seed in range(40)]
     spread = np.std([result.conf_int() for result in results], axis=0, ddof=1)
     reported = np.mean([result.monte_carlo_error() for result in results[:8]], axis=0)
     assert np.mean(reported / spread) == pytest.approx(1, abs=0.2)

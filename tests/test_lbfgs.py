@@ -98,8 +98,15 @@ def complementary_log_log(theta, row):
     return jnp.where(row["y"] > 0, -jnp.log(-jnp.expm1(-rate)), rate)
 
 
-@pytest.mark.parametrize("family", ["binomial", "probit", "cloglog", "custom"])
-@pytest.mark.parametrize(("n", "size"), [(200, 6), (200, 60), (600, 150)])
+@pytest.mark.parametrize(
+    ("family", "n", "size"),
+    [
+        (family, n, size)
+        for family in ("binomial", "probit", "cloglog", "custom")
+        for n, size in ((200, 6), (200, 60), (600, 150))
+        if family != "custom" or n == 200  # JAX would compile it all again
+    ],
+)
 def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(family, n, size):
     """A level's one non-event is an outlier, so a standard error is many units of log odds."""
     for seed in range(18):

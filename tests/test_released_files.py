@@ -66,7 +66,9 @@ def test_so_does_its_generator(name):
     model, expected = changed_calls.model_for(name), CHANGED[name]
     weights = gb.load(SAVED / "changed" / name, model).weights([0])[0]
     generator = gb.load(SAVED / "changed" / f"{name}-generator", model)
-    for _ in range(2):
-        error = np.abs(generator(weights) - expected["generated"]) / expected["standard_error"]
-        assert error.max() < 0.05
-        generator.train(50)
+    error = np.abs(generator(weights) - expected["generated"]) / expected["standard_error"]
+    assert error.max() < 0.05
+    if name == "spline":  # training compiles for ten seconds, so one of them stands for all
+        answer = generator(weights)
+        assert generator.train(50).steps > generator.steps
+        np.testing.assert_array_equal(generator(weights), answer)

@@ -64,9 +64,9 @@ class RowPredictor:
 
     def in_single_precision(self) -> RowPredictor:
         """With float32 responses, offsets and weights. The weights' scale does not count."""
-        rows = {"offset": self.offset, "response": self.response, "weights": self.weights}
-        rows["weights"] = self.weights / self.weights.mean()
-        return replace(self, **{name: values.astype(np.float32) for name, values in rows.items()})
+        rows = self.offset, self.response, self.weights / self.weights.mean()
+        offset, response, weights = (values.astype(np.float32) for values in rows)
+        return replace(self, offset=offset, response=response, weights=weights)
 
     def linear(self, fits: Solutions, rows: Rows = slice(None)) -> Array:
         """(B·K, rows), with NaN where a fit does not determine a row and ±inf where it diverges."""

@@ -25,7 +25,7 @@ def many_terms():
     )
     peer = few + (more - few) * (9999 - 128) / 1024
     job = "Logistic, 100,000 × 200"
-    return [Row(job, "first", seconds, "genboot's exact solver", peer, None, used, accuracy)]
+    return [Row(job, "first", seconds, "genboot's exact solver", peer, 4, used, accuracy)]
 
 
 def loss_with_levels():

@@ -9,7 +9,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -27,19 +27,6 @@ _CPU_OPTIONS = {
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
     "xla_cpu_prefer_vector_width": 512,
     "xla_llvm_disable_expensive_passes": True,
-}
-
-_SETTINGS = {
-    "enable_x64": True,
-    "default_matmul_precision": "highest",  # on a GPU, full float32 products rather than TF32
-    "numpy_rank_promotion": "allow",
-    "numpy_dtype_promotion": "standard",
-    "debug_nans": False,  # a wild step overflows, and is then rejected
-    "debug_infs": False,
-    "disable_jit": False,
-    "no_tracing": False,
-    "check_tracer_leaks": False,
-    "transfer_guard": "allow",
 }
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -118,9 +105,18 @@ def settings() -> Iterator[None]:
             "multiprocessing.get_context('spawn'), or with joblib's default backend, loky."
         )
     accelerated()
-    with ExitStack() as stack:
-        for setting, value in _SETTINGS.items():
-            stack.enter_context(getattr(jax, setting)(value))
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),  # on a GPU, full float32 products rather than TF32
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),  # a wild step overflows, and is then rejected
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        jax.no_tracing(False),
+        jax.check_tracer_leaks(False),
+        jax.transfer_guard("allow"),
+    ):
         yield
 
 

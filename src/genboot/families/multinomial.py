@@ -47,19 +47,20 @@ class Multinomial(LevelFamily):
         self, linear: Array, own: Array, y: Array, weights: Array, loaded: Any
     ) -> RowParts:
         top, observed = linear.max(axis=1, initial=0), self.indicators(y)[1:]
-        chances = np.exp(linear - top[:, None])
-        sums = np.exp(-top) + chances.sum(axis=1)
-        chances /= sums[:, None]
-        losses = np.log(sums) + (top - (linear * observed).sum(axis=1))
-        weighted = chances * weights[:, None]
+        chances = linear - top[:, None]
+        sums = np.exp(-top) + np.exp(chances, out=chances).sum(axis=1)
+        chances *= 1 / sums[:, None]
+        losses = np.log(sums) + (top - np.einsum("bkn,kn->bn", linear, observed))
 
         def curvatures(j: int) -> Array:
             """Of predictor j with itself and the later ones."""
-            products = -weighted[:, j, None] * chances[:, j:]
-            products[:, 0] += weighted[:, j]
+            weighted = weights * chances[:, j]
+            products = -weighted[:, None] * chances[:, j:]
+            products[:, 0] += weighted
             return products
 
-        slopes = weights[:, None] * (chances - observed)
+        slopes = chances - observed
+        slopes *= weights[:, None]
         return RowParts(
             np.vecdot(weights, losses),
             slopes,

@@ -54,8 +54,9 @@ def _batched(
 ) -> Array:
     shape = np.broadcast_shapes(np.shape(scores)[:-1], np.shape(weights)[:-1])
     order = _order(np.atleast_2d(scores)) if order is None else np.atleast_2d(order)
-    scores = np.ascontiguousarray(np.atleast_2d(scores), float)
-    weights = np.ascontiguousarray(weights, float)
+    dtype = np.result_type(np.asarray(scores), np.asarray(weights), np.float32)
+    scores = np.ascontiguousarray(np.atleast_2d(scores), dtype)
+    weights = np.ascontiguousarray(weights, dtype)
     weights = weights.reshape((1,) * (3 - weights.ndim) + weights.shape)
     out = np.empty((len(weights), *np.broadcast_shapes((len(scores),), (weights.shape[1],))))
     kernel(data, scores, np.ascontiguousarray(order, np.uint32), weights, out)
@@ -78,21 +79,22 @@ def _auc(outcome: Array, scores: Array, orders: Array, weights: Array, out: Arra
     shares, closes = np.empty(n), np.ones(n, np.bool_)
     for b in range(out.shape[1]):
         score, order = scores[b % len(scores)], orders[b % len(scores)]
-        defined = 0  # NaN comes last
-        for k in range(n):
-            shares[k] = outcome[order[k]]
-            closes[k] = k == n - 1 or score[order[k]] != score[order[k + 1]]
-            defined += not np.isnan(score[order[k]])
+        previous = np.nan
+        for k in range(n - 1, -1, -1):
+            own = score[order[k]]
+            shares[k], closes[k], previous = outcome[order[k]], own != previous, own
         for m in range(len(weights)):
             w = weights[m, b % weights.shape[1]]
             events = tied = below = before = pairs = 0.0
             for k in range(n):
-                tied += w[order[k]] * shares[k]
-                below += w[order[k]] * (1 - shares[k])
+                weight = w[order[k]]
+                tied, below = tied + weight * shares[k], below + weight * (1 - shares[k])
                 if closes[k]:  # a run of equal scores
                     pairs, events = pairs + tied * (before + below), events + tied
                     tied, before = 0.0, below
-            for k in range(defined, n):
+            for k in range(n - 1, -1, -1):  # NaN comes last
+                if not np.isnan(score[order[k]]):
+                    break
                 pairs = np.nan if w[order[k]] else pairs
             out[m, b] = pairs / (2 * events * below) if events * below else np.nan
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from genboot.arrays import Array
 from genboot.kernels import cached_kernel
@@ -19,7 +20,7 @@ def solve_shifted(matrices: Array, shifts: Array | float, right: Array) -> tuple
     """Solve `(M + shift·I) x = right` for a stack, and mark the positive definite ones."""
     factors = np.array(matrices, float, order="C")
     solutions, definite = np.array(right, float, order="C"), np.empty(len(factors), bool)
-    _cholesky_solve(factors, np.full(len(factors), shifts, float), solutions, definite)
+    _solve_each(factors, np.full(len(factors), shifts, float), solutions, definite)
     solutions[~definite] = 0
     return solutions, definite
 
@@ -36,26 +37,30 @@ def flat_projections(matrices: Array, bound: float) -> Array:
     return flat.T @ flat
 
 
-@cached_kernel(fastmath={"reassoc", "contract"}, error_model="numpy", _nrt=False)
-def _cholesky_solve(lower: Array, shifts: Array, x: Array, definite: Array) -> None:
-    """In place. NumPy's would raise for the whole stack when one matrix is not definite."""
-    count, p = x.shape
-    for b in range(count):
-        definite[b] = True
-        for i in range(p):
-            pivot, rest = lower[b, i, i] + shifts[b], x[b, i]
-            for j in range(i):
-                entry = lower[b, i, j]
-                for k in range(j):
-                    entry -= lower[b, i, k] * lower[b, j, k]
-                lower[b, i, j] = entry = entry * lower[b, j, j]
-                pivot, rest = pivot - entry * entry, rest - entry * x[b, j]
-            if not pivot > 0:
-                definite[b] = False
-                break
-            lower[b, i, i] = 1 / math.sqrt(pivot)  # kept inverted, to save divisions
-            x[b, i] = rest * lower[b, i, i]
-        for i in range(p - 1, -1, -1):
-            x[b, i] = entry = x[b, i] * lower[b, i, i]
-            for k in range(i):
-                x[b, k] -= lower[b, i, k] * entry
+@cached_kernel(_nrt=False)
+def _solve_each(matrices: Array, shifts: Array, x: Array, definite: Array) -> None:
+    """NumPy would raise for the whole stack when one matrix is not definite."""
+    for b in range(len(x)):
+        definite[b] = cholesky_solve(matrices[b], x.shape[1], shifts[b], x[b])
+
+
+@register_jitable(fastmath={"reassoc", "contract"}, error_model="numpy", _nrt=False)
+def cholesky_solve(lower: Array, p: int, shift: float, x: Array) -> bool:
+    """As `solve_shifted`, for kernels: in place, with the first p rows of a lower triangle."""
+    for i in range(p):
+        pivot, rest = lower[i, i] + shift, x[i]
+        for j in range(i):
+            entry = lower[i, j]
+            for k in range(j):
+                entry -= lower[i, k] * lower[j, k]
+            lower[i, j] = entry = entry * lower[j, j]
+            pivot, rest = pivot - entry * entry, rest - entry * x[j]
+        if not pivot > 0:
+            return False
+        lower[i, i] = 1 / math.sqrt(pivot)  # kept inverted, to save divisions
+        x[i] = rest * lower[i, i]
+    for i in range(p - 1, -1, -1):
+        x[i] = entry = x[i] * lower[i, i]
+        for k in range(i):
+            x[k] -= lower[i, k] * entry
+    return True

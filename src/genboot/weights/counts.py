@@ -11,10 +11,9 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 @register_jitable(inline="always")
-def _below(key: np.uint64, counter: int, size: int) -> np.int64:
+def _below(counter: np.uint64, size: int) -> np.int64:
     """SplitMix64 (Steele, Lea and Flood 2014) hashes a counter, so loops over this vectorise."""
-    bits = key + np.uint64(counter) * _STEP
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (counter ^ (counter >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12)) * (size / 2.0**52))
 
@@ -24,13 +23,14 @@ def draw_orders(key: np.uint64, bounds: Array, out: Array) -> None:
     """Fill each row of `out` with a random order within each stretch (Durstenfeld 1964)."""
     picks = np.empty(_BUFFER, np.uint32)
     for replicate in range(len(out)):
-        row, counted = out[replicate], replicate * out.shape[1]
+        row = out[replicate]
         for stratum in range(len(bounds) - 1):
             first, end = bounds[stratum], bounds[stratum + 1]
             for done in range(first, end, _BUFFER):
                 count = min(_BUFFER, end - done)
                 for i in range(count):
-                    picks[i] = first + _below(key, counted + done + i, done + i - first + 1)
+                    picks[i] = first + _below(key, done + i - first + 1)
+                    key += _STEP
                 for i in range(count):
                     row[np.uint64(done + i)] = row[picks[i]]
                     row[picks[i]] = done + i
@@ -55,8 +55,8 @@ def draw_counts(keys: Array, pools: Array, ends: Array, fewer: int, out: Array) 
                 for done in range(0, size - fewer, _BUFFER):
                     count = min(_BUFFER, size - fewer - done)
                     for i in range(count):
-                        picks[i] = first + _below(key, i, size)
-                    key += np.uint64(count) * _STEP
+                        picks[i] = first + _below(key, size)
+                        key += _STEP
                     if not len(pool):
                         for i in range(count):
                             row[picks[i]] += np.float32(1)

@@ -67,9 +67,14 @@ def _up_to(bits: BitGenerator, most: int) -> int:
 def shuffle(bits: BitGenerator, rows: Array) -> None:
     """Shuffle each row in place. Durstenfeld (1964), Algorithm 235: Random permutation."""
     for row in rows:
-        for last in range(len(row) - 1, 0, -1):
-            other = _up_to(bits, last)
+        last, mask = len(row) - 1, 2**32 - 1
+        while last > 0:  # as `_up_to`, but with no branch on a rejection, which cannot be predicted
+            while last <= mask >> 1:
+                mask >>= 1
+            drawn = next_uint32(bits) & mask
+            other = min(drawn, last)
             row[last], row[other] = row[other], row[last]
+            last -= drawn <= last
 
 
 @cached_kernel()

@@ -65,12 +65,13 @@ class Folds:
             ones = np.ones(len(shares))
             return cls(rows, shares[folds, rows], bounds, ones, shares.shape[1], repeats)
         labels = np.zeros((repeats, units.count), np.min_scalar_type(count))
+        turns = np.arange(count, dtype=labels.dtype)
         for division in labels:
-            order = np.flatnonzero(copies)
+            order = np.flatnonzero(copies > 0)
             shuffle(bits, order[None])
             if units.stratified:
                 order = order[np.argsort(units.stratum[order], kind="stable")]
-            division[order] = np.tile(np.arange(count), len(order) // count + 1)[: len(order)]
+            division[order] = np.tile(turns, len(order) // count + 1)[: len(order)]
         return cls.from_labels(units.expand(labels))
 
     @classmethod

@@ -7,7 +7,8 @@ from math import comb, prod
 import numpy as np
 
 from genboot.arrays import Array
-from genboot.weights.sampler import Stream, random_stream
+from genboot.weights.sampler import Stream
+from genboot.weights.seeds import first_bits
 
 _SAMPLED = 1000
 
@@ -72,9 +73,9 @@ class Permutations:
     def _random(self, indices: range) -> Array:
         from genboot.weights.counts import draw_orders
 
-        moved = np.empty((len(indices), self.bounds[-1]), np.uint32)
-        bits = random_stream(self.seed, Stream.DRAWS, indices.start).bit_generator
-        draw_orders(np.uint64(bits.random_raw()), self.bounds, moved)
+        moved = np.empty((len(indices), self.bounds[-1]), np.intp)
+        keys = first_bits(self.seed, (Stream.DRAWS,), indices[:1], ())
+        draw_orders(keys[0], self.bounds, moved)
         return moved
 
 

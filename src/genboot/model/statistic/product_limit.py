@@ -64,15 +64,11 @@ class ProductLimit(Estimator):
 
     def _evaluate(self, labels: Array, weighted: Array, weights: Array) -> Array:
         factors, areas = np.empty((len(weights), len(self.changes.ends))), np.empty(len(weights))
-        drawn, state = (
-            np.zeros((weights.shape[1], _WIDTH), weights.dtype),
-            aligned_empty((4 * _WIDTH,), float),
-        )
+        drawn = aligned_empty((weights.shape[1], _WIDTH), weights.dtype)
+        state = aligned_empty((4 * _WIDTH,), float)
         for first in range(0, len(weights), _WIDTH):
-            some = np.s_[first : first + _WIDTH]
-            drawn[:, : len(areas[some])] = weights[some].T
-            state[:] = 0
-            _products(self.changes, labels, drawn, state, factors[some], areas[some])
+            some, state[:] = np.s_[first : first + _WIDTH], 0
+            _products(self.changes, labels, weights[some], drawn, state, factors[some], areas[some])
         values = np.cumprod(factors[:, ::-1], axis=1)[:, self.ranks]
         values[values < 1e-24] = 0  # where all who are at risk fail, rounding leaves a remnant
         if self.widths is not None:
@@ -102,15 +98,25 @@ class ProductLimit(Estimator):
 
 @cached_kernel(error_model="numpy", _nrt=False)
 def _products(
-    changes: _Changes, labels: Array, drawn: Array, state: Array, factors: Array, areas: Array
+    changes: _Changes,
+    labels: Array,
+    given: Array,
+    drawn: Array,
+    state: Array,
+    factors: Array,
+    areas: Array,
 ) -> None:
     """The curve's factors between the times, and its area from the first event.
 
     Tied events that fail one by one give the same product as they do together. The replicates'
-    running values share one array, so that the compiler can vectorise over them.
+    running values share one array, and their `given` weights are transposed into `drawn`, so that
+    the compiler can vectorise over them.
     """
     weights, events, spans, ends = changes
     product, area, at_risk, rounding = 0, _WIDTH, 2 * _WIDTH, 3 * _WIDTH
+    for unit in range(len(drawn)):
+        for b in range(_WIDTH):
+            drawn[unit, b] = given[min(b, len(given) - 1), unit]
     for k in range(len(ends)):
         for b in range(_WIDTH):
             state[product + b] = 1

@@ -157,14 +157,16 @@ class RowScorer:
         """Squared errors as quadratic forms, whose cost does not grow with rows × λ."""
         # Uncentred columns and responses would cancel.
         own = self.predictor
-        design, y = own.design[rows], own.response[rows] - own.offset[rows]
-        means, sums = design.mean(axis=0), np.empty(coefficients.shape[:2])
-        columns = np.column_stack([design - means, np.ones((len(rows), 2))])
+        columns = np.ones((own.design.shape[1] + 2, len(rows)))
+        design, y = columns[:-2], own.response[rows] - own.offset[rows]
+        design[:] = own.design.take(rows, axis=0).T
+        means, sums = design.mean(axis=1), np.empty(coefficients.shape[:2])
+        design -= means[:, None]
         for b, (path, weights) in enumerate(zip(coefficients, held, strict=True)):
-            columns[:, -1] = y - design @ path[-1]
-            scaled, moves = columns * np.sqrt(weights)[:, None], path[-1] - path
+            columns[-1] = (y - path[-1] @ means) - path[-1] @ design
+            scaled, moves = columns * np.sqrt(weights), path[-1] - path
             moves = np.column_stack([moves, moves @ means, np.ones(len(path))])
-            sums[b] = np.sum(moves @ (scaled.T @ scaled) * moves, axis=1)
+            sums[b] = np.sum(moves @ (scaled @ scaled.T) * moves, axis=1)
         return sums
 
 

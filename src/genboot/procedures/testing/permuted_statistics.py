@@ -88,8 +88,8 @@ class FreedmanLane(Permuted):
                 )
             )
         # With the weights folded in here, a permutation takes one pass fewer.
-        self.to_fits, self.from_fits = self.basis.T * self.root, self.basis.T / self.root
-        self.to_fits, self.from_fits = map(np.ascontiguousarray, (self.to_fits, self.from_fits))
+        self.to_fits = np.multiply(self.basis.T, self.root, order="C")
+        self.from_fits = np.divide(self.basis.T, self.root, order="C")
         self.values = np.column_stack([design, effects, self.root]).reshape(len(self.starts), -1)
         self.tested_values = [design[:, j].reshape(len(self.starts), -1) for j in tested]
 

@@ -1,11 +1,11 @@
 """Least-squares paths from the weighted cross products, whatever the number of rows.
 
 `data` is (p + 2, n): a row of ones, the predictors and the response, each less its `shift`, a
-typical value that keeps the products from cancelling when they are centred.
+typical value that keeps the products from cancelling when they are centred. It is in Fortran order,
+so that a fold reads only its own rows from memory.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,8 @@ _DEPENDENT = 1e-10  # the share of a column that the active ones must leave unex
 
 def equivalent_rows(data: Array, shift: Array, weights: Array) -> Array:
     """Like `data` with no shift: a few rows that have the weighted means and covariances."""
-    parts = (np.s_[..., first : first + 2048] for first in range(0, len(weights), 2048))
-    products: Any = sum((data[part] * weights[part]) @ data[part].T for part in parts)
+    products = np.empty((len(data), len(data)))
+    _all_products(products, data, weights)
     products /= products[0, 0]
     covariance = products - np.outer(products[0], products[0])
     varies = np.diag(covariance) > _CONSTANT * np.diag(products)
@@ -28,6 +28,15 @@ def equivalent_rows(data: Array, shift: Array, weights: Array) -> Array:
     values, vectors = np.linalg.eigh(covariance * np.outer(varies / spread, varies / spread))
     root = (varies * spread)[:, None] * vectors * np.sqrt(len(values) * values.clip(0))
     return (shift + products[0])[:, None] + np.hstack([root, -root])
+
+
+@entry_point
+def _all_products(out: Array, data: Array, weights: Array) -> None:
+    rows, count = np.empty(len(weights), np.int64), integer(0)
+    for i in range(len(weights)):
+        rows[count] = i
+        count += weights[i] > 0.0
+    cross_products(out, data, np.arange(len(data)), len(data), weights, rows, count)
 
 
 @entry_point

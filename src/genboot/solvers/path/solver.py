@@ -124,7 +124,7 @@ class PathSolver:
         """The `data` and `shift` of the moment kernels."""
         n, p = self._design.shape
         first = int(self._intercept)
-        data = np.empty((p - first + 2, n))
+        data = np.empty((p - first + 2, n), order="F")
         data[0], data[1:-1], data[-1] = 1.0, self._design[:, first:].T, self._response
         rows = np.flatnonzero(self._base_weights)
         sample = np.sort(data[:, rows[:: 1 + len(rows) // 32]], axis=1)

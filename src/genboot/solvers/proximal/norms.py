@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from genboot.arrays import Array
 from genboot.kernels import cached_kernel
 from genboot.penalties import Norms
-from genboot.solvers.matrices import solve_shifted
+from genboot.solvers.matrices import cholesky_solve
 
 _CONVERGED = 1e-16  # squared length of the last moves, in the Hessian's metric
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,10 @@ class NormSteps:
 
     Attributes:
         bounds: Group g is the sorted terms `bounds[g]` to `bounds[g + 1]`. A free term is alone.
-        codes: (p,) each sorted term's group.
     """
 
     order: Array
     bounds: Array
-    codes: Array
     weights: Array
     ridge: Array
 
@@ -38,9 +38,9 @@ class NormSteps:
     def of(cls, norms: Norms, free: Array) -> NormSteps:
         labels = np.where(free, -1 - np.arange(len(free)), norms.codes)
         order = np.argsort(labels, kind="stable")
-        _, firsts, codes = np.unique(labels[order], return_index=True, return_inverse=True)
+        firsts = np.unique(labels[order], return_index=True)[1]
         weights, ridge = (norms.weights[norms.codes] * ~free)[order], (norms.ridge * ~free)[order]
-        return cls(order, np.append(firsts, len(free)), codes, weights[firsts], ridge)
+        return cls(order, np.append(firsts, len(free)), weights[firsts], ridge)
 
     def values(self, scales: Array, delta: Array) -> Array:
         z = (scales * delta)[:, self.order]
@@ -63,89 +63,129 @@ class NormSteps:
         H = hessians.take(order, 1).take(order, 2) / (units[:, :, None] * units[:, None])
         H += np.diag(lam * self.ridge)
         g = np.ascontiguousarray(gradients[:, order] / units + lam * self.ridge * z)
-        limits, ends = lam * self.weights, np.array(z)
-        reached, active, blocked = np.zeros(len(z), bool), np.arange(len(z)), np.zeros(len(z), bool)
-        for _ in range(100 + 4 * len(order)):
-            moved = np.where(blocked, np.inf, 0.0)
-            _sweep(H, g, z, self.bounds, limits, np.empty(len(order)), moved)
-            decrement, blocked = self._newton(H, g, z, limits)
-            done = moved + decrement < _CONVERGED
-            if not (going := ~done & ~np.isnan(moved + decrement)).all():
-                ends[active[done]], reached[active[done]] = z[done], True
-                active, H, g, z, blocked = (part[going] for part in (active, H, g, z, blocked))
-                if not len(active):
-                    break
-        return (ends / units)[:, np.argsort(order)], reached
-
-    @np.errstate(all="ignore")
-    def _newton(self, H: Array, g: Array, z: Array, limits: Array) -> tuple[Array, Array]:
-        """Move z and its gradient g in place, by a step in the groups that are not zero.
-
-        Returns its squared length, NaN where H is not definite, and whether a group became 0.
-        """
-        codes, norms = self.codes, self._norms(z)
-        present = ((norms > 0) | (limits == 0))[:, codes]
-        used, pulls = np.flatnonzero(present.any(axis=0)), np.where(norms > 0, limits / norms, 0)
-        matrices, own, inside = H.take(used, 1).take(used, 2), codes[used], present[:, used]
-        if len(limits) < len(codes):  # a norm is curved across its group's direction
-            way = np.where(norms > 0, 1 / norms, 0)[:, own] * z[:, used]
-            across = np.eye(len(used)) - way[:, :, None] * way[:, None]
-            matrices += across * (own[:, None] == own) * pulls[:, own, None]
-        matrices = np.where(inside[:, :, None] & inside[:, None], matrices, np.eye(len(used)))
-        slopes, steps = (g + pulls[:, codes] * z) * present, np.zeros(z.shape)
-        steps[:, used], definite = solve_shifted(matrices, 0.0, -slopes[:, used])
-        decrement = np.where(definite, -np.vecdot(steps, slopes), np.nan)
-
-        # A group that would pass through 0 stops there. If that is no better, so does the step.
-        inward = -self._sums(z * steps)
-        reach = np.where((inward > 0) & (limits > 0), norms**2 / inward, np.inf)
-        lengths, trying, blocked = np.ones((len(z), 1)), definite, np.zeros(len(z), bool)
-        for _ in range(30):
-            stopped = reach <= lengths
-            moves = np.where(stopped[:, codes], -z, lengths * steps)
-            change = (H @ moves[..., None])[..., 0]
-            rise = np.vecdot(g + change / 2, moves) + (self._norms(z + moves) - norms) @ limits
-            better = trying & (rise <= 1e-14 * (norms @ limits) + _CONVERGED)
-            z[better] += moves[better]
-            g[better] += change[better]
-            blocked |= better & stopped.any(axis=1)
-            if not (trying := trying & ~better).any():
-                break
-            first = reach.min(axis=1, keepdims=True)
-            lengths = np.where(first < lengths, first, lengths / 2)
-        return decrement, blocked
-
-    def _sums(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.bounds[:-1], axis=1)
+        p, reached = len(order), np.empty(len(z), bool)
+        room = np.empty((p + 3, p)), np.empty(p, np.int64)
+        _minima(H, g, z, self.bounds, lam * self.weights, *room, reached)
+        return (z / units)[:, np.argsort(order)], reached
 
     def _norms(self, z: Array) -> Array:
-        return np.abs(z) if len(self.weights) == len(self.codes) else np.sqrt(self._sums(z * z))
+        if len(self.weights) == len(self.order):
+            return np.abs(z)
+        return np.sqrt(np.add.reduceat(z * z, self.bounds[:-1], axis=1))
 
 
-@cached_kernel(error_model="numpy", _nrt=False)
-def _sweep(H: Any, g: Any, z: Any, bounds: Any, limits: Any, moves: Any, moved: Any) -> None:
-    """Step each group in turn, in place, where `moved` is 0. That gets the squared length."""
-    count, p = z.shape
-    for b in range(count):
-        length = moved[b]
-        for group in range(len(limits) if moved[b] == 0 else 0):
+@cached_kernel(**_OPTIONS)
+def _minima(
+    H: Any, g: Any, z: Any, bounds: Any, limits: Any, room: Any, used: Any, reached: Any
+) -> None:
+    """Move each z to its model's minimum, and its gradient g with it. `room` is (p + 3, p)."""
+    for b in range(len(z)):
+        model, blocked, length = (H[b], g[b], z[b], bounds, limits), False, math.inf
+        for _ in range(100 + 4 * len(used)):
+            swept = math.inf if blocked else _sweep(model, room[0])
+            decrement = _newton_step(model, room, used)
+            length = swept + decrement
+            if math.isnan(length):
+                break
+            blocked = _advance(model, room)
+            if length < _CONVERGED:
+                break
+        reached[b] = length < _CONVERGED
+
+
+@register_jitable(**_OPTIONS)
+def _product(a: Any, b: Any, first: int, end: int) -> float:
+    total = 0.0
+    for j in range(first, end):
+        total += a[j] * b[j]
+    return total
+
+
+@register_jitable(**_OPTIONS)
+def _sweep(model: Any, moves: Any) -> float:
+    """Step each group in turn, and return the squared length of the moves."""
+    H, g, z, bounds, limits = model
+    length = 0.0
+    for group in range(len(limits)):
+        first, end = bounds[group], bounds[group + 1]
+        # The gradient's squared length with the group at 0, and a bound on its curvature.
+        at_zero = steepest = squared = 0.0
+        for j in range(first, end):
+            slope, spread = g[j], 0.0
+            for k in range(first, end):
+                slope, spread = slope - H[j, k] * z[k], spread + abs(H[j, k])
+            at_zero, steepest = at_zero + slope * slope, max(steepest, spread)
+        for j in range(first, end):
+            squared += (z[j] - g[j] / steepest) ** 2
+        kept = 1 - limits[group] / (steepest * math.sqrt(squared))
+        kept = kept if kept > 0 and at_zero > limits[group] ** 2 else 0.0
+        for j in range(first, end):
+            moves[j] = kept * (z[j] - g[j] / steepest) - z[j]
+        for j in range(first, end):
+            z[j] += moves[j]
+            length += abs(H[j, j]) * moves[j] * moves[j]
+            for k in range(len(z) if moves[j] else 0):
+                g[k] += H[j, k] * moves[j]
+    return length
+
+
+@register_jitable(**_OPTIONS)
+def _newton_step(model: Any, room: Any, used: Any) -> float:
+    """Put in `room[0]` the step in the groups that are not zero.
+
+    Returns its squared length, or NaN if H is not definite there.
+    """
+    H, g, z, bounds, limits = model
+    steps, slopes, solved, matrix, size = room[0], room[1], room[2], room[3:], 0
+    for group in range(len(limits)):
+        first, end = bounds[group], bounds[group + 1]
+        squared = _product(z, z, first, end)
+        pull = limits[group] / math.sqrt(squared) if squared else 0.0
+        for j in range(first, end):
+            steps[j] = 0
+            if squared or not limits[group]:
+                used[size], slopes[size] = j, g[j] + pull * z[j]
+                solved[size] = -slopes[size]
+                for a in range(size + 1):
+                    matrix[size, a] = H[j, used[a]]
+                # A norm is curved across its group's direction.
+                for k in range(first, j + 1 if pull else first):
+                    matrix[size, size - j + k] += pull * ((j == k) - z[j] * z[k] / squared)
+                size += 1
+    if not cholesky_solve(matrix, size, 0.0, solved):
+        return math.nan
+    for a in range(size):
+        steps[used[a]] = solved[a]
+    return -_product(solved, slopes, 0, size)
+
+
+@register_jitable(**_OPTIONS)
+def _advance(model: Any, room: Any) -> bool:
+    """Take the step in `room[0]`, and return whether a group became 0.
+
+    A group that would pass through 0 stops there. If that is no better, so does the step.
+    """
+    H, g, z, bounds, limits = model
+    steps, moves, change, p, length = room[0], room[1], room[2], len(z), 1.0
+    for _ in range(30):
+        nearest, before, rise = math.inf, 0.0, 0.0
+        for group in range(len(limits)):
             first, end = bounds[group], bounds[group + 1]
-            # The gradient's squared length with the group at 0, and a bound on its curvature.
-            at_zero = steepest = squared = 0.0
+            squared, inward = _product(z, z, first, end), -_product(z, steps, first, end)
+            reach = squared / inward if inward > 0 and limits[group] > 0 else math.inf
+            nearest, moved = min(nearest, reach), 0.0
             for j in range(first, end):
-                slope, spread = g[b, j], 0.0
-                for k in range(first, end):
-                    slope, spread = slope - H[b, j, k] * z[b, k], spread + abs(H[b, j, k])
-                at_zero, steepest = at_zero + slope * slope, max(steepest, spread)
-            for j in range(first, end):
-                squared += (z[b, j] - g[b, j] / steepest) ** 2
-            kept = 1 - limits[group] / (steepest * math.sqrt(squared))
-            kept = kept if kept > 0 and at_zero > limits[group] ** 2 else 0.0
-            for j in range(first, end):
-                moves[j] = kept * (z[b, j] - g[b, j] / steepest) - z[b, j]
-            for j in range(first, end):
-                z[b, j] += moves[j]
-                length += abs(H[b, j, j]) * moves[j] * moves[j]
-                for k in range(p if moves[j] else 0):
-                    g[b, k] += H[b, j, k] * moves[j]
-        moved[b] = length
+                moves[j], change[j] = -z[j] if reach <= length else length * steps[j], 0
+                moved += (z[j] + moves[j]) ** 2
+            before += limits[group] * math.sqrt(squared)
+            rise += limits[group] * (math.sqrt(moved) - math.sqrt(squared))
+        for j in range(p):
+            for k in range(p if moves[j] else 0):
+                change[k] += H[j, k] * moves[j]
+        rise += _product(g, moves, 0, p) + _product(change, moves, 0, p) / 2
+        if rise <= 1e-14 * before + _CONVERGED:
+            for j in range(p):
+                z[j], g[j] = z[j] + moves[j], g[j] + change[j]
+            return nearest <= length
+        length = nearest if nearest < length else length / 2
+    return False

@@ -13,7 +13,7 @@ from genboot.solvers.parallel import block_size, split
 from genboot.solvers.smooth import glm_kernel
 from genboot.solvers.smooth.derivatives import Screen
 from genboot.solvers.smooth.full_fit import FullFit, derivatives_of
-from genboot.solvers.smooth.lbfgs import lbfgs
+from genboot.solvers.smooth.lbfgs import batch_size, lbfgs
 from genboot.solvers.smooth.newton import newton
 from genboot.solvers.smooth.objective import Objective
 from genboot.weights import Grid, Point, Units
@@ -117,7 +117,9 @@ class PointSolver:
         changes: Any = (
             [] if start is None else np.flatnonzero((start[1:] != start[:-1]).any(axis=1)) + 1
         )
-        if start is not None and len(start) >= 64 * (len(changes) + 1):
+        # A run of inner resamples is solved apart, unless it would leave XLA's batch mostly empty.
+        shortest = 64 if self.compiled else max(64, batch_size(self.objective) // 2)
+        if start is not None and len(start) >= shortest * (len(changes) + 1):
             runs = (start[k:end] for k, end in pairwise([0, *changes, len(start)]))
             parts = map(self._lbfgs_inner, np.split(singles, changes), runs, repeat(goal))
             delta, residual, settled = map(np.concatenate, zip(*parts, strict=True))

@@ -88,7 +88,7 @@ def test_a_replicate_is_infinite_exactly_when_its_likelihood_is_monotone(penalty
     times = np.arange(1.0, 11)
     model = gb.Model.from_arrays(x, np.column_stack([times, np.ones(10)]), "cox", **penalty)
     with pytest.warns(gb.GenbootWarning, match="diverged"):
-        result = gb.bootstrap(model, 300, weights="multinomial", rng=0)
+        result = gb.bootstrap(model, 300, 0, weights="multinomial", rng=0)
     monotone = [(np.diff(x[weights > 0]) < 0).all() for weights in result.weights(range(300))]
     assert 50 < sum(monotone) < 250
     np.testing.assert_array_equal(result.draws[:, 0] == np.inf, monotone)

@@ -68,7 +68,7 @@ def test_negative_binomial_matches_statsmodels():
     assert model.terms == ["b[0]", "b[1]", "log_alpha"]
     peer = sm.NegativeBinomial(y, X).fit(method="newton", tol=1e-12, disp=False).params
     np.testing.assert_allclose(gb.solve(model), [*peer[:2], np.log(peer[2])], atol=1e-7)
-    assert_draws_exact(gb.bootstrap(model, 200, rng=0), model)
+    assert_draws_exact(gb.bootstrap(model, 200, 0, rng=0), model)
 
 
 def test_eta_and_a_penalty_have_closed_forms():

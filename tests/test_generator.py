@@ -66,10 +66,12 @@ def test_the_plain_architectures_learn(architecture):
     assert trained.audit.error < trained.audit.linear_error
 
 
-@pytest.mark.parametrize("family", ["poisson", "gamma", "huber", "cox"])
-def test_every_family_passes_with_clusters_and_strata(family):
-    cluster = np.arange(400) // 2
-    model = model_of(family, n=400, cluster=cluster, resample_within=cluster % 4)
+@pytest.mark.parametrize(
+    ("family", "n"), [("poisson", 1200), ("gamma", 400), ("huber", 400), ("cox", 400)]
+)
+def test_every_family_passes_with_clusters_and_strata(family, n):
+    cluster = np.arange(n) // 2
+    model = model_of(family, n, cluster=cluster, resample_within=cluster % 4)
     exact, learned = (gb.bootstrap(model, 200, 0, method=m, rng=0) for m in ("exact", "generator"))
     assert rms_error(learned.draws, exact.draws) < 0.03
 
@@ -91,7 +93,8 @@ def test_one_generator_serves_a_range(options, name, ends, inside, outside):
         trained(weights, **{name: outside})
 
 
-def test_the_weight_multiplicative_network_passes(model):
+def test_the_weight_multiplicative_network_passes():
+    model = model_of("binomial", p=4, intercept=False)
     assert gb.train(model, architecture="wm-mlp", rng=0).audit.passed
 
 

@@ -52,8 +52,8 @@ def test_bootstrap_matches_within_monte_carlo_error(reference, name):
     expected = case["bootstrap"]
     count = expected["n_resamples"]
     with quietly():
-        like_r = gb.bootstrap(model_for(case, data), count, 0, weights="multinomial", rng=1)
-        result = like_r.extend(3 * count)
+        short = gb.bootstrap(model_for(case, data), count // 4, 0, weights="multinomial", rng=1)
+        result = short.extend(4 * count - count // 4)
     # Five joint Monte Carlo errors, as there are 300 comparisons and the errors are estimates too.
     # This is in units of R's error; ours is half that, from four times the draws.
     allowance = 5 * np.sqrt(1 + 1 / 4)
@@ -62,9 +62,8 @@ def test_bootstrap_matches_within_monte_carlo_error(reference, name):
     if name != "longley_gaussian":  # whose draws are too heavy-tailed to have a stable SD
         gap = np.abs(result.standard_error - expected["se"])
         assert (gap <= allowance * np.array(expected["se_mc_error"])).all()
-    errors = {
-        kind: like_r.monte_carlo_error(kind=kind).to_numpy() for kind in ("percentile", "bca")
-    }
+    # R has four times the draws of the short run, and so half its error.
+    errors = {k: short.monte_carlo_error(kind=k).to_numpy() / 2 for k in ("percentile", "bca")}
     errors["basic"] = errors["percentile"][:, ::-1]  # the same quantiles, reflected
     for kind, error in errors.items():
         gap = np.abs(result.conf_int(kind=kind) - np.array(expected[kind]))

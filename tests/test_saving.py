@@ -77,16 +77,17 @@ def test_an_interrupted_save_keeps_the_old_file(generator, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("n", "options"),
     [
-        {"n_inner": 30},
-        {"weights": gb.MovingBlock(7)},
-        {"method": "generator"},
-        {"method": "generator", "n_subgroups": 150},
+        (400, {"n_inner": 30}),
+        (400, {"weights": gb.MovingBlock(7)}),
+        (400, {"method": "generator"}),
+        (4000, {"method": "generator", "n_subgroups": 150}),
     ],
     ids=str,
 )
-def test_a_saved_result_extends_to_the_longer_run(model, options, tmp_path):
+def test_a_saved_result_extends_to_the_longer_run(n, options, tmp_path):
+    model = model_of("binomial", n, p=8)
     with quietly():
         gb.bootstrap(model, 60, rng=0, **options).save(tmp_path / "r")
         extended = gb.load(tmp_path / "r", model).extend(40)

@@ -40,9 +40,9 @@ def test_weights_act_as_repeats_at_any_scale(family):
 def test_draws_are_exact_whatever_the_units(family):
     X, y = regression(family)
     units = np.array([1e-9, 1, 1e9])
-    plain = gb.bootstrap(gb.Model.from_arrays(X, y, family), 200, rng=0)
+    plain = gb.bootstrap(gb.Model.from_arrays(X, y, family), 200, 0, rng=0)
     model = gb.Model.from_arrays((X + np.array([0, 1e5, 0])) * units, y, family)
-    rescaled = gb.bootstrap(model, 200, rng=0)
+    rescaled = gb.bootstrap(model, 200, 0, rng=0)
     assert_draws_exact(rescaled, model)
     np.testing.assert_allclose(rescaled.draws[:, -3:] * units, plain.draws[:, -3:], atol=2e-4)
 
@@ -62,7 +62,7 @@ def test_draws_are_exact_where_float32_is_not_enough(family, respond):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=200) / 9, np.arange(200) % 2])
     model = gb.Model.from_arrays(X, respond(X @ [1, 2], rng.normal(size=200)), family)
-    assert_draws_exact(gb.bootstrap(model, 200, rng=0), model)
+    assert_draws_exact(gb.bootstrap(model, 200, 0, rng=0), model)
 
 
 def test_large_sorted_data_is_solved_accurately():
@@ -105,7 +105,7 @@ def test_ridge_matches_scikit_learn_after_standardising():
 @pytest.mark.parametrize("family", ["gamma", "huber", "cox"])
 def test_ridge_draws_are_exact(family):
     model = model_of(family, penalty="ridge", lam=0.2)
-    assert_draws_exact(gb.bootstrap(model, 200, rng=0), model)
+    assert_draws_exact(gb.bootstrap(model, 200, 0, rng=0), model)
 
 
 def test_default_huber_threshold_matches_statsmodels_in_any_units():

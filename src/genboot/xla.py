@@ -23,6 +23,7 @@ from genboot.errors import GenbootError
 
 # Our matrix products are thin. On those Eigen is up to twice as fast as XLA's default library.
 _CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,  # higher ones take longer to compile, and run no faster
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
     "xla_cpu_prefer_vector_width": 512,

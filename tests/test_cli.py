@@ -237,14 +237,9 @@ def test_help_loads_nothing_heavy():
 
 def test_a_redirected_run_is_silent_and_keeps_its_compiled_code(tmp_path):
     settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "PYTHONIOENCODING": "ascii"}
-    command = [
-        sys.executable,
-        "-m",
-        "genboot",
-        "bootstrap",
-        *(ANES, "vote ~ selfLR + age", "--family", "probit", "--penalty", "ridge", "--lam", "0.01"),
-        *("--inner", "0", "--resamples", "99"),
-    ]
+    gb.datasets.load("anes96").eval("λ = selfLR").to_parquet(file := tmp_path / "votes.parquet")
+    options = "--method", "generator", "--inner", "0", "--resamples", "99"
+    command = [sys.executable, "-m", "genboot", "bootstrap", file, "age ~ λ", *options]
     done = subprocess.run(command, capture_output=True, env=os.environ | settings, check=True)
     assert done.stderr == b""
     assert "λ" in done.stdout.decode()

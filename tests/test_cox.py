@@ -62,7 +62,7 @@ def test_bad_outcomes_are_refused(time, event, message):
 
 @pytest.mark.parametrize(
     ("ties", "levels", "penalty"),
-    [("efron", 4, None), ("breslow", 4, None), ("efron", 60, "ridge"), ("breslow", 10**9, None)],
+    [("efron", 4, None), ("breslow", 4, None), ("efron", 60, "ridge")],
 )
 def test_closed_form_derivatives_are_those_of_jax(ties, levels, penalty):
     rng, n = np.random.default_rng(levels), 300

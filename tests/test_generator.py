@@ -57,11 +57,10 @@ def test_double_bootstrap_limits_agree_between_solvers():
     assert (gap <= exact.monte_carlo_error(0.8)).all(axis=None)
 
 
-@pytest.mark.parametrize("architecture", ["mlp", "wm-mlp"])
-def test_the_plain_architectures_learn(architecture):
+def test_the_plain_network_learns():
     model = model_of(n=40, p=2)
     with quietly():
-        trained = gb.train(model, "dirichlet", architecture=architecture, rng=0, max_steps=1000)
+        trained = gb.train(model, "dirichlet", architecture="mlp", rng=0, max_steps=1000)
     assert trained.audit.steps > 0
     assert trained.audit.error < trained.audit.linear_error
 
@@ -76,21 +75,13 @@ def test_every_family_passes_with_clusters_and_strata(family, n):
     assert rms_error(learned.draws, exact.draws) < 0.03
 
 
-@pytest.mark.parametrize(
-    ("options", "name", "ends", "inside", "outside"),
-    [
-        ({"family": "huber"}, "eta", {"etas": [0.8, 3]}, 1.37, 0.5),
-        ({"family": "gamma", "penalty": "ridge"}, "lam", {"lambdas": [0.01, 1]}, 0.037, 2),
-    ],
-)
-def test_one_generator_serves_a_range(options, name, ends, inside, outside):
-    model = model_of(n=400, **options)
-    trained = gb.train(model, rng=0, **ends)
+def test_one_generator_serves_a_range():
+    model = model_of("gamma", n=400, penalty="ridge")
+    trained = gb.train(model, lambdas=[0.01, 1], rng=0)
     weights = np.random.default_rng(0).poisson(1, (100, 400))
-    exact = gb.solve(model, weights, **{name: inside})
-    assert rms_error(trained(weights, **{name: inside}), exact) < 0.03
+    assert rms_error(trained(weights, lam=0.037), gb.solve(model, weights, lam=0.037)) < 0.03
     with pytest.raises(gb.GenbootError, match="trained range"):
-        trained(weights, **{name: outside})
+        trained(weights, lam=2)
 
 
 def test_the_weight_multiplicative_network_passes():

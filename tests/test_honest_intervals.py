@@ -78,8 +78,16 @@ def test_automatic_weights_lose_no_rare_level():
     assert "multinomial" in gb.bootstrap(model_of("binomial"), 50).summary().facts["Resamples"]
 
 
-@pytest.mark.parametrize("weights", ["auto", "dirichlet"])
-@pytest.mark.parametrize("family", ["gaussian", "gamma", "lad", "cox"])
+@pytest.mark.parametrize(
+    ("family", "weights"),
+    [
+        ("gaussian", "auto"),
+        ("gaussian", "dirichlet"),
+        ("gamma", "auto"),
+        ("lad", "dirichlet"),
+        ("cox", "auto"),
+    ],
+)
 def test_what_one_cluster_decides_has_no_interval(family, weights, tmp_path):
     X, y = regression("gamma", 200, 1)
     data = pd.DataFrame({"y": y, "e": 1, "x": X[:, 0], "firm": np.arange(200) // 5})

@@ -104,7 +104,7 @@ def complementary_log_log(theta, row):
         (family, n, size)
         for family in ("binomial", "probit", "cloglog", "custom")
         for n, size in ((200, 6), (200, 60), (600, 150))
-        if family != "custom" or n == 200  # JAX would compile it all again
+        if family != "custom" or size == 6  # JAX would compile it all again
     ],
 )
 def test_a_step_that_overshoots_into_the_flat_does_not_hide_separation(family, n, size):

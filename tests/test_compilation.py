@@ -1,6 +1,7 @@
 import gc
 import subprocess
 import sys
+import time
 from collections import OrderedDict
 from contextlib import contextmanager
 
@@ -211,3 +212,23 @@ def test_the_users_settings_change_nothing_and_are_left_alone():
     finally:
         for name, value in before.items():
             jax.config.update(name, value)
+
+
+def test_a_loss_with_its_own_derivative_is_differentiated_by_one_thread_at_a_time():
+    """JAX shares such a rule's working state between threads, as it does for `jnp.logaddexp`."""
+
+    @jax.custom_jvp
+    def square(x):
+        return x * x
+
+    @square.defjvp
+    def slow_rule(primals, tangents):
+        time.sleep(0.3)
+        return primals[0] ** 2, 2 * primals[0] * tangents[0]
+
+    rows, x = jax.vmap(jax.jit(square)), np.array([3.0])
+    backward = xla.compiled(lambda x: jax.grad(lambda at: rows(at).sum())(x))
+    forward = xla.compiled(lambda x: jax.jvp(rows, (x,), (x / x,))[1])
+    for future in backward.executable(x), forward.executable(x):
+        future.result()
+    assert backward(x) == forward(x) == 6

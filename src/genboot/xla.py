@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from threading import Lock, Thread
+from threading import Lock, RLock, Thread
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ _DEVICE_NUMBERS = 2**24
 # Each executable holds some megabytes and 50 to 500 memory maps. Linux allows a process 65,530.
 _MOST_KEPT = 96
 _kept: OrderedDict[Any, Future[Any]] = OrderedDict()  # from the least recently used
-_lock = Lock()
+_lock, _tracing = Lock(), RLock()
 
 _data_fields: dict[type, list[str]] = {}  # of each class marked `pytree`
 _unregistered: list[Any] = []
@@ -121,6 +121,22 @@ def settings() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def tracing() -> Iterator[None]:
+    """`settings`, for one thread at a time.
+
+    JAX fails if two threads differentiate one `custom_jvp` function, such as `logaddexp`, at once.
+    The wait has a limit, since a traced function may itself be waiting for this thread.
+    """
+    held = _tracing.acquire(timeout=60)
+    try:
+        with settings():
+            yield
+    finally:
+        if held:
+            _tracing.release()
+
+
 def in_background[Tree](function: Callable[..., Tree], *arguments: Any) -> Future[Tree]:
     """Run in a thread that Ctrl-C does not reach, and that Python waits for at exit.
 
@@ -186,8 +202,10 @@ class compiled:
             return self._function(*arguments)
 
         function.__name__ = f"genboot_{self._function.__name__.lstrip('_')}"
+        with tracing():
+            lowered = jax.jit(function, compiler_options=_options()).lower(*outlines)
         with settings():
-            return jax.jit(function, compiler_options=_options()).lower(*outlines).compile()
+            return lowered.compile()
 
 
 def fetched[Tree](tree: Tree) -> Tree:

@@ -9,7 +9,7 @@ import jax.extend.core as core
 import numpy as np
 
 from genboot.errors import GenbootError, unknown_name
-from genboot.xla import settings
+from genboot.xla import tracing
 
 _UNKNOWN_TURNS = 10
 _FREE = {"broadcast_in_dim", "convert_element_type", "reshape", "slice", "squeeze", "transpose"}
@@ -42,7 +42,7 @@ def traced(what: str, usage: str, function: Callable[..., Any], *arguments: Any)
         return jax.jvp(lambda at: function(at, *others), (theta,), (theta,))
 
     try:
-        with settings():  # a trace only names a custom derivative rule, until it is differentiated
+        with tracing():  # a trace only names a custom derivative rule, until it is differentiated
             closed, (value, _) = jax.make_jaxpr(with_slope, return_shape=True)(*arguments)
     except jax.errors.TracerArrayConversionError as error:
         raise GenbootError(
